@@ -1,0 +1,34 @@
+"""`jax.jit` with the CPU's widest vectors, where that can be had without a process-wide flag."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# XLA stops at 256 bits unless asked. Processors without 512-bit vectors ignore the request.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+with jax.ensure_compile_time_eval():
+    _UNTRACED = get_opaque_trace_state()
+
+
+def wide_jit(*static_argnames: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Like `jax.jit`, adding `COMPILER_OPTIONS` to outermost calls: JAX refuses them elsewhere."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        jit = functools.partial(jax.jit, function, static_argnames=static_argnames)
+        outermost, nested = jit(compiler_options=COMPILER_OPTIONS), jit()
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            untraced = get_opaque_trace_state() == _UNTRACED
+            return (outermost if untraced else nested)(*args, **kwargs)
+
+        return call
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Rejection-free Dirichlet sampling."""

@@ -1,0 +1,45 @@
+"""Base-2 logarithm and exponential from bit operations and short polynomials.
+
+They skip the special cases that a draw never meets, which makes them about three times as fast
+as XLA's on a CPU. They have no derivatives: the sampler supplies its own.
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from dirwrap.sampling.coefficients import EXP2, LOG2
+
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+_BITS_OF_SQRT_HALF = 0x3F3504F3
+# Adding this rounds a small float to an integer, which then sits in the sum's low bits.
+_ROUNDER, _BITS_OF_ROUNDER = 1.5 * 2**23, 0x4B400000
+
+
+def polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
+    """Evaluate, lowest power first. Even and odd powers form two chains that a core overlaps."""
+    square = x * x
+
+    def horner(terms: Sequence[Array | float]) -> Array | float:
+        return terms[0] if len(terms) == 1 else terms[0] + square * horner(terms[1:])
+
+    return horner(coefficients[0::2]) + x * horner(coefficients[1::2])
+
+
+def log2(x: Array) -> Array:
+    """Logarithm of a positive normal float32, to a relative error of 2e-6."""
+    bits = lax.bitcast_convert_type(x, jnp.int32)
+    exponent = (bits - _BITS_OF_SQRT_HALF) >> _MANTISSA_BITS
+    excess = lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), jnp.float32) - 1
+    return exponent.astype(jnp.float32) + excess * polynomial(LOG2, excess)
+
+
+def exp2(x: Array) -> Array:
+    """`2**x` for `x < 127`, to a relative error of 3e-7: exactly 1 at 0, and 0 from -127 down."""
+    x = jnp.where(x < -_EXPONENT_BIAS, jnp.float32(-_EXPONENT_BIAS), x)
+    exponent = lax.bitcast_convert_type(x + _ROUNDER, jnp.int32) - _BITS_OF_ROUNDER
+    rest = x - exponent.astype(jnp.float32)
+    power = lax.bitcast_convert_type((exponent + _EXPONENT_BIAS) << _MANTISSA_BITS, jnp.float32)
+    return power * (1 + rest * polynomial(EXP2, rest))

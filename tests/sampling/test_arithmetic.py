@@ -1,0 +1,74 @@
+"""Deterministic checks of the pieces that make one variate."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.extend.random import threefry_2x32
+from scipy import special
+
+from dirwrap.sampling import bits, coefficients, elementary, gamma, refit
+
+
+def variate(alpha, first, second):
+    """Natural log of the variate, in units of α + 1."""
+    alpha = jnp.float32(alpha)
+    value = gamma.evaluate(gamma.table(alpha, alpha + 1), gamma.noise(first, second))
+    return np.asarray(value, np.float64) * np.log(2)
+
+
+def test_threefry_is_the_generator_of_jax(key):
+    seed, counters = jax.random.bits(key, (2,)), jax.random.bits(key, (2, 1000))
+    expected = threefry_2x32(seed, counters.ravel()).reshape(2, -1)
+    np.testing.assert_array_equal(bits.threefry(tuple(seed), *counters), expected)
+
+
+def test_log2_on_every_uniform():
+    x = np.arange(1, 2**24, 2, dtype=np.float32) / 2**24
+    np.testing.assert_allclose(jax.jit(elementary.log2)(x), np.log2(x, dtype=float), rtol=2e-6)
+
+
+def test_exp2():
+    x = np.linspace(-125, 20, 1_000_001, dtype=np.float32)
+    np.testing.assert_allclose(jax.jit(elementary.exp2)(x), np.exp2(x, dtype=float), rtol=3e-7)
+    edges = jax.jit(elementary.exp2)(jnp.array([0, -127, -1e38, -jnp.inf, jnp.nan]))
+    np.testing.assert_array_equal(edges, [1, 0, 0, 0, np.nan])
+
+
+@pytest.mark.parametrize("alpha", [1e-30, 1e-3, 0.05, 0.3, 0.77, 1, 2.5, 9, 70, 1e3, 1e4, 1e6])
+def test_cdf_error_is_below_5e_5(alpha):
+    # A variate is the quantile of Gamma(α + 1) plus an independent term. Adding that cannot
+    # raise the largest CDF error, and test_log2_on_every_uniform bounds its own by 1e-6.
+    ends = np.arange(2**12) * 2**8
+    centre = np.arange(-(2**12), 2**12) * 2**8
+    grid = np.r_[-(2**31) + ends, 2**31 - 1 - ends, centre, np.arange(-(2**31), 2**31, 2**15)]
+    words = np.sort(grid).astype(np.int32).view(np.uint32)
+    table = gamma.table(jnp.float32(alpha), jnp.float32(alpha) + 1)._replace(inverse_alpha=0.0)
+    quantile = np.exp2(np.float64(gamma.evaluate(table, gamma.noise(words, words)))) * (alpha + 1)
+    uniform = (np.float64(bits.signed_uniform(words)) + 1) / 2
+    reached = special.gammainc(alpha + 1, quantile)
+    assert np.abs(reached - uniform).max() < 5e-5
+    # The tails are right in relative terms too, out to the generator's last word.
+    tail = np.minimum(uniform, 1 - uniform)
+    assert (np.abs(reached - uniform) / tail).max() < 0.05
+
+
+@pytest.mark.parametrize("alpha", [2.5e-37, 1e-30, 1e-3, 1, 1e6])
+def test_extreme_words_give_finite_variates(alpha):
+    extremes = np.array([0, 2**31 - 1, 2**31, 2**32 - 1], np.uint32)
+    assert np.isfinite(variate(alpha, *np.meshgrid(extremes, extremes))).all()
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 0.01, 0.1, 1.0, 30.0, 1e4])
+def test_mean_slope_is_trigamma(alpha):
+    # The slope is a sum of one term for each word, so an even grid integrates both.
+    words = (np.arange(2**18) * 2**14 + 2**13).astype(np.uint32)
+    slope = gamma.evaluate(gamma.slope_table(jnp.float32(alpha)), gamma.noise(words, words))
+    mean = np.float64(slope).mean() * np.log(2)
+    assert float(mean) == pytest.approx(special.polygamma(1, alpha), rel=2e-4)
+
+
+def test_the_script_reproduces_the_coefficients():
+    np.testing.assert_allclose(refit.fit_log2(), coefficients.LOG2, atol=1e-6)
+    np.testing.assert_allclose(refit.fit_exp2(), coefficients.EXP2, atol=1e-6)
+    np.testing.assert_allclose(refit.fit_quantile(), coefficients.QUANTILE, atol=1e-3)

@@ -1,0 +1,109 @@
+"""Shapes, transformations, dtypes and errors."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dirwrap
+from dirwrap import PAPER_LOG_FLOOR
+from dirwrap.sampling import bits, gamma
+
+
+def reference_draws(key, alpha, num_samples, log_floor):
+    """The documented stream, with no tiles."""
+    index = jnp.arange(alpha.size, dtype=jnp.uint32).reshape(1, *alpha.shape)
+    draw = jnp.arange(num_samples, dtype=jnp.uint32).reshape(-1, 1, 1)
+    noise = gamma.noise(*bits.threefry(tuple(jax.random.bits(key, (2,))), index, draw))
+    log_gamma = gamma.evaluate(gamma.table(alpha[None], 1.0), noise) / gamma.LOG2_E
+    return jax.nn.softmax(jnp.maximum(log_gamma, log_floor))
+
+
+# Each axis comes last in some tile, and each length is ragged against some tile.
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (1, 70_001, 3), (131, 301, 7), (9001, 3, 10), (37, 21, 333), (7, 900, 41)]
+)
+def test_tiles_do_not_change_the_stream(key, shape):
+    rows, num_samples, classes = shape
+    alpha = jax.random.uniform(key, (rows, classes), minval=0.2, maxval=3)
+    expected = np.float64(jax.jit(reference_draws, static_argnums=2)(key, alpha, num_samples, -4.0))
+    draws = dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=-4.0)
+    np.testing.assert_allclose(draws, expected, atol=5e-6)
+    scores = dirwrap.dirichlet_scores(key, alpha, num_samples, log_floor=-4.0)
+    np.testing.assert_allclose(scores.mean, expected.mean(axis=0), atol=5e-6)
+    votes = (expected == expected.max(axis=-1, keepdims=True)).mean(axis=0)
+    assert np.median(np.abs(scores.variation_ratio - (1 - votes.max(axis=-1)))) < 1e-4
+
+
+@pytest.mark.parametrize("batch", [(), (2, 3), (0,)])
+def test_shapes(key, batch):
+    alpha = np.ones((*batch, 4))
+    assert dirwrap.sample_dirichlet(key, alpha, 5, log_floor=np.zeros(4)).shape == (5, *batch, 4)
+    assert dirwrap.dirichlet_mean(key, alpha, 5).shape == (*batch, 4)
+    assert dirwrap.sample_beta(key, np.ones(batch), 2, 5).shape == (5, *batch)
+
+
+@pytest.mark.parametrize("sampler", [dirwrap.sample_dirichlet, dirwrap.dirichlet_mean])
+def test_jit_and_vmap_agree_with_plain_calls(key, sampler):
+    keys, alpha = jax.random.split(key, 3), jax.random.uniform(key, (3, 2, 4)) + 0.1
+
+    def call(key, alpha):
+        return sampler(key, alpha, 50)
+
+    expected = jnp.stack([call(*pair) for pair in zip(keys, alpha, strict=True)])
+    np.testing.assert_allclose(jax.jit(jax.vmap(call))(keys, alpha), expected, atol=1e-5)
+
+
+def test_a_repeated_shape_is_traced_once(key, monkeypatch):
+    chex.clear_trace_counter()
+    monkeypatch.setattr(gamma, "table", chex.assert_max_traces(gamma.table, n=2))  # two platforms
+    for step in range(3):
+        mean = dirwrap.dirichlet_mean(jax.random.fold_in(key, step), np.full(13, step + 1.0), 11)
+        assert mean.sum() == pytest.approx(1)
+
+
+def test_raw_keys_are_accepted():
+    raw, typed = (
+        dirwrap.sample_beta(make(3), 1.0, 2.0, 8) for make in (jax.random.PRNGKey, jax.random.key)
+    )
+    np.testing.assert_array_equal(raw, typed)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_the_dtype_moves_neither_draws_nor_floor(key, dtype):
+    alpha = np.array([2.0**-7, 2.0**-9, 0.0], np.float32)
+
+    def run(alpha):
+        draws = dirwrap.sample_dirichlet(key, alpha, 999, log_floor=PAPER_LOG_FLOOR)
+        top = jax.grad(lambda a: dirwrap.dirichlet_mean(key, a, 999, log_floor=-87.0)[0])(alpha)
+        return draws, np.float32(top)
+
+    expected_draws, expected_gradient = run(alpha)
+    with jax.enable_x64(dtype == "float64"):
+        draws, gradient = run(jnp.asarray(alpha, dtype))
+    assert draws.dtype == jnp.float32
+    np.testing.assert_allclose(draws, expected_draws, atol=1e-5)
+    np.testing.assert_allclose(gradient, expected_gradient, rtol=0.01)
+
+
+def test_an_invalid_row_is_nan_alone(key):
+    alpha = jnp.array([[1, 2], [-0.5, 2], [jnp.nan, 2], [0, 0], [-3, 2], [3, 4]])
+    invalid = np.array([False, True, True, True, True, False])
+    draws = jax.jit(dirwrap.sample_dirichlet, static_argnums=2)(key, alpha, 20)
+    np.testing.assert_array_equal(np.isnan(draws), np.broadcast_to(invalid[:, None], draws.shape))
+    for field in dirwrap.dirichlet_scores(key, alpha, 20):
+        np.testing.assert_array_equal(np.isnan(field).reshape(6, -1).all(axis=1), invalid)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "num_samples", "log_floor", "message"),
+    [
+        (1.0, 5, None, "last axis"),
+        (np.ones(3), 0, None, "num_samples is 0"),
+        (np.ones((2, 3)), 5, np.zeros(2), r"log_floor has shape \(2,\)"),
+    ],
+)
+def test_errors(key, alpha, num_samples, log_floor, message):
+    with pytest.raises(ValueError, match=message):
+        dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=log_floor)
