@@ -1,0 +1,15 @@
+from ._checks import InputError as InputError
+from ._jit import COMPILER_OPTIONS as COMPILER_OPTIONS
+from .metrics.baselines import black_box_scores as black_box_scores
+from .metrics.calibration import confidence_bins as confidence_bins
+from .metrics.calibration import ece as ece
+from .metrics.rejection import augrc as augrc
+from .metrics.rejection import aurc as aurc
+from .metrics.rejection import error_auroc as error_auroc
+from .metrics.rejection import excess_aurc as excess_aurc
+from .metrics.rejection import rejection_metrics as rejection_metrics
+from .sampling.api import PAPER_LOG_FLOOR as PAPER_LOG_FLOOR
+from .sampling.api import dirichlet_mean as dirichlet_mean
+from .sampling.api import dirichlet_scores as dirichlet_scores
+from .sampling.api import sample_beta as sample_beta
+from .sampling.api import sample_dirichlet as sample_dirichlet

@@ -1,0 +1,88 @@
+"""Checks for values that enter from outside. Each error names the place and the remedy."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Values: TypeAlias = Any
+"""Anything that `np.asarray` reads, such as a list or a NumPy or JAX array."""
+
+
+class InputError(ValueError):
+    """Data, options or a file that dirwrap cannot use."""
+
+
+def numbers(name: str, values: Values, *, ndim: int, infinite: bool = False) -> np.ndarray:
+    """Real numbers with `ndim` axes and no NaN, in the precision that they came in."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "OV":  # Python objects, or bfloat16
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not an array of numbers ({error}); convert it.") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} has dtype {array.dtype}; convert it to real numbers.")
+    if array.ndim != ndim:
+        layout = "[rows]" if ndim == 1 else "[rows, columns]"
+        raise InputError(f"{name} has shape {array.shape}; reshape it to {layout}.")
+    valid = ~np.isnan(array) if infinite else np.isfinite(array)
+    require(name, array, valid, "fill in or remove that row")
+    return array
+
+
+def flags(name: str, values: Values) -> np.ndarray:
+    """A vector of booleans, given as such or as 0 and 1."""
+    array = numbers(name, values, ndim=1)
+    require(name, array, (array == 0) | (array == 1), "use True and False, or 1 and 0")
+    return array.astype(bool)
+
+
+def fractions(name: str, values: Values) -> np.ndarray:
+    """A vector of numbers from 0 to 1. Rounding just beyond 1 is forgiven."""
+    array = numbers(name, values, ndim=1)
+    require(name, array, (array >= 0) & (array <= 1 + 1e-6), "use numbers from 0 to 1")
+    return np.minimum(array, 1.0)
+
+
+def classes(name: str, values: Values, count: int | None, *, unknown: bool = False) -> np.ndarray:
+    """A vector of class numbers below `count`, or -1 where `unknown` allows it."""
+    array = numbers(name, values, ndim=1)
+    top = np.iinfo(np.int32).max if count is None else count
+    valid = (array == np.floor(array)) & (array >= -int(unknown)) & (array < np.float64(top))
+    span = "from 0 up" if count is None else f"from 0 to {count - 1}"
+    require(name, array, valid, f"use whole class numbers {span}" + ", or -1 for none" * unknown)
+    return array.astype(np.int32)
+
+
+def probabilities(name: str, values: Values) -> np.ndarray:
+    """Rows of class probabilities, renormalised if rounding has moved their sum."""
+    array = numbers(name, values, ndim=2)
+    num_classes = array.shape[1]
+    if num_classes < 2:
+        raise InputError(
+            f"{name} has shape {array.shape}; give one column a class, such as [1 - p, p], "
+            "or a vector of predicted classes."
+        )
+    array = array.astype(np.result_type(array, np.float32), copy=False)
+    remedy = "probabilities are not negative and sum to 1, so if these are logits, apply softmax"
+    require(name, array, array >= -1e-6, remedy)
+    totals = array.sum(axis=1)
+    # Rounding to two decimals moves the sum by up to 0.005 a class.
+    slack = np.clip(0.005 * num_classes, 0.02, 0.1) + 1e-4
+    require(f"the sum of {name}", totals, np.abs(totals - 1) <= slack, remedy)
+    return np.maximum(array, 0) / totals[:, None]
+
+
+def same_length(**arrays: np.ndarray) -> None:
+    """Require that the arrays describe the same rows."""
+    if len({len(array) for array in arrays.values()}) > 1:
+        found = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
+        raise InputError(f"The numbers of rows differ: {found}; give one entry a row in each.")
+
+
+def require(name: str, array: np.ndarray, valid: np.ndarray, remedy: str) -> None:
+    """Raise an error about the first entry of `array` that is not `valid`."""
+    if not valid.all():
+        row, *column = place = np.unravel_index(np.argmin(valid), valid.shape)
+        where = f"row {row}" + (f", column {column[0]}" if column else "")
+        raise InputError(f"In {where} (counting from 0), {name} is {array[place]:.6g}; {remedy}.")
