@@ -1,5 +1,7 @@
 from ._checks import InputError as InputError
 from ._jit import COMPILER_OPTIONS as COMPILER_OPTIONS
+from .files.model_file import load as load
+from .files.model_file import save as save
 from .metrics.baselines import black_box_scores as black_box_scores
 from .metrics.calibration import confidence_bins as confidence_bins
 from .metrics.calibration import ece as ece
@@ -13,3 +15,13 @@ from .sampling.api import dirichlet_mean as dirichlet_mean
 from .sampling.api import dirichlet_scores as dirichlet_scores
 from .sampling.api import sample_beta as sample_beta
 from .sampling.api import sample_dirichlet as sample_dirichlet
+from .toy import toy_problem as toy_problem
+from .wrapper.class_map import map_classes as map_classes
+from .wrapper.fitting import UnlabelledClassWarning as UnlabelledClassWarning
+from .wrapper.fitting import fit as fit
+from .wrapper.layer import wrapper_loss as wrapper_loss
+from .wrapper.model import Wrapper as Wrapper
+from .wrapper.scoring import Scores as Scores
+from .wrapper.scoring import concentration as concentration
+from .wrapper.scoring import sample_scores as sample_scores
+from .wrapper.scoring import score as score

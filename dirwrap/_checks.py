@@ -1,11 +1,15 @@
 """Checks for values that enter from outside. Each error names the place and the remedy."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 Values: TypeAlias = Any
 """Anything that `np.asarray` reads, such as a list or a NumPy or JAX array."""
+
+
+MAX_CLASSES = 25_000
 
 
 class InputError(ValueError):
@@ -71,6 +75,28 @@ def probabilities(name: str, values: Values) -> np.ndarray:
     slack = np.clip(0.005 * num_classes, 0.02, 0.1) + 1e-4
     require(f"the sum of {name}", totals, np.abs(totals - 1) <= slack, remedy)
     return np.maximum(array, 0) / totals[:, None]
+
+
+def predictions(values: Values, count: int | None, *, name: str = "predictions") -> np.ndarray:
+    """Float32 probabilities over `count` classes, from probabilities or from class numbers."""
+    hard = np.ndim(values) == 1
+    found = count if hard else numbers(name, values, ndim=2).shape[1]
+    if found is None or not 2 <= found <= MAX_CLASSES:
+        raise InputError(
+            f"{name} spans {found} classes; give from 2 to {MAX_CLASSES}, numbered from 0 with no "
+            "gaps. For two classes, give both columns, [1 - p, p]."
+        )
+    if count not in (None, found):
+        raise InputError(f"{name} has {found} columns; give one for each of the {count} classes.")
+    if hard:
+        return (classes(name, values, found)[:, None] == np.arange(found)).astype(np.float32)
+    return probabilities(name, values).astype(np.float32, copy=False)
+
+
+def one_of(name: str, value: object, choices: Sequence[object]) -> None:
+    """Require one of an option's choices."""
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}.")
 
 
 def same_length(**arrays: np.ndarray) -> None:

@@ -17,6 +17,11 @@ with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
 
 
+def outside_trace() -> bool:
+    """Whether no JAX transformation, such as `jit`, `vmap` or `grad`, is running this code."""
+    return get_opaque_trace_state() == _UNTRACED
+
+
 def wide_jit(*static_argnames: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Like `jax.jit`, adding `COMPILER_OPTIONS` to outermost calls: JAX refuses them elsewhere."""
 
@@ -26,8 +31,7 @@ def wide_jit(*static_argnames: str) -> Callable[[Callable[P, R]], Callable[P, R]
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            untraced = get_opaque_trace_state() == _UNTRACED
-            return (outermost if untraced else nested)(*args, **kwargs)
+            return (outermost if outside_trace() else nested)(*args, **kwargs)
 
         return call
 

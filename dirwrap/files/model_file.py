@@ -1,0 +1,112 @@
+"""The saved form of a wrapper: an .npz of plain arrays, with a JSON header among them."""
+
+import dataclasses
+import json
+import os
+import zipfile
+from typing import Any
+
+import jax
+import numpy as np
+from flax import serialization, traverse_util
+from flax.core import FrozenDict
+
+from dirwrap import _checks
+from dirwrap._checks import InputError
+from dirwrap.files.atomic import replacing
+from dirwrap.wrapper.experts import Experts
+from dirwrap.wrapper.model import ANSWERS, HeldOut, Model, Wrapper
+from dirwrap.wrapper.networks import AutoNetwork, PaperNetwork
+from dirwrap.wrapper.scaling import Scaler
+from dirwrap.wrapper.scoring import score
+
+FORMAT_VERSION = 1
+MAX_UNPACKED_BYTES = 2**33
+
+_NETWORKS = {"auto": AutoNetwork, "paper": PaperNetwork}
+
+
+def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
+    """Write one file, atomically and with no pickle.
+
+    A default wrapper holds up to 1,024 of its training embeddings, so guard it as you do them.
+
+    Example:
+        >>> import dirwrap
+        >>> path = getfixture("tmp_path") / "toy.dirwrap"
+        >>> train, _ = dirwrap.toy_problem(jax.random.key(0), size=1000)
+        >>> save(dirwrap.fit(jax.random.key(1), *train), path)
+        >>> load(path).num_classes
+        3
+    """
+    network = wrapper.model.network
+    names = {field.name for field in dataclasses.fields(network)} - {"parent", "name"}
+    header = {
+        "format": "dirwrap",
+        "version": FORMAT_VERSION,
+        "method": wrapper.method,
+        "network": {name: getattr(network, name) for name in sorted(names)},
+        "answer": wrapper.model.answer,
+        "metadata": dict(wrapper.metadata),
+    }
+    leaves = traverse_util.flatten_dict(serialization.to_state_dict(wrapper), sep="/")
+    arrays: Any = {name: np.asarray(leaf) for name, leaf in leaves.items() if leaf is not None}
+    text = json.dumps(header, default=dict).encode()
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
+
+
+def load(path: str | os.PathLike) -> Wrapper:
+    """Read a file that `save` wrote. It runs no code from the file."""
+    with open(path, "rb") as file:  # noqa: PTH123
+        try:
+            return _read(file)
+        except _Refused as error:
+            raise InputError(f"{path} {error}") from None
+        except Exception as error:  # zip, NumPy, JSON and Flax each fail in their own ways
+            raise InputError(
+                f"{path} is damaged, or is not a dirwrap wrapper ({type(error).__name__}: "
+                f"{str(error).partition(chr(10))[0]}); restore it from a copy, or fit again."
+            ) from error
+
+
+class _Refused(Exception):
+    """The file may be sound, but this release will not open it."""
+
+
+def _read(file: Any) -> Wrapper:
+    size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+    if size > MAX_UNPACKED_BYTES:
+        raise _Refused(f"unpacks to {size} bytes; a wrapper has at most {MAX_UNPACKED_BYTES}.")
+    file.seek(0)
+    arrays = dict(np.load(file, allow_pickle=False))
+    header = json.loads(arrays.pop("header").tobytes())
+    if header["version"] > FORMAT_VERSION:
+        raise _Refused(f"has format version {header['version']}; upgrade dirwrap to read it.")
+    threshold = float(arrays.pop("threshold")) if "threshold" in arrays else None
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} is not finite")
+    _checks.one_of("answer", header["answer"], ANSWERS)
+
+    state = traverse_util.unflatten_dict(arrays, sep="/")
+    parts = jax.device_put(state["model"])
+    model = Model(
+        network=_NETWORKS[header["method"]](**header["network"]),
+        answer=header["answer"],
+        params=parts["params"],
+        scaler=Scaler(**parts["scaler"]),
+        experts=Experts(**parts["experts"]) if "experts" in parts else None,
+        defers=parts["defers"],
+    )
+    wrapper = Wrapper(
+        model=model,
+        label_counts=state["label_counts"],
+        held_out=HeldOut(**state["held_out"]),
+        class_map=state.get("class_map"),
+        threshold=threshold,
+        metadata=FrozenDict(header["metadata"]),
+    )
+    # Tracing finds arrays that do not fit together, at no cost in compilation.
+    jax.eval_shape(lambda: score(wrapper, np.zeros((1, wrapper.num_features)), np.zeros(1, int)))
+    return wrapper

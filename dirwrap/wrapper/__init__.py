@@ -1,0 +1,1 @@
+"""The Dirichlet wrapper: model, loss, training and scores."""

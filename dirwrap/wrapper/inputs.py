@@ -1,0 +1,55 @@
+"""Checks on the arrays that `fit` and `score` are given."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dirwrap import _checks
+from dirwrap._checks import InputError, Values
+from dirwrap.wrapper.class_map import apply_weights
+
+MAX_FEATURES = 16_384
+
+
+class Examples(NamedTuple):
+    """Training rows. `inside` is false out of distribution, where the label means nothing."""
+
+    embeddings: Any
+    p: Any
+    labels: Any
+    inside: Any
+
+
+def check_inputs(
+    embeddings: Values | None,
+    predictions: Values,
+    *,
+    num_features: int | None,
+    num_classes: int | None,
+    class_map: np.ndarray | None,
+    prefix: str = "",
+) -> tuple[np.ndarray, np.ndarray]:
+    """Float32 embeddings, and probabilities over the user's classes."""
+    expected = num_classes if class_map is None else len(class_map)
+    p = _checks.predictions(predictions, expected, name=f"{prefix}predictions")
+    if class_map is not None:
+        p = apply_weights(p, np.asarray(class_map))
+    name = f"{prefix}embeddings"
+    x = np.zeros((len(p), 0)) if embeddings is None else _checks.numbers(name, embeddings, ndim=2)
+    _checks.same_length(**{name: x, f"{prefix}predictions": p})
+    check_width(name, x, num_features)
+    if x.dtype.itemsize > 4:
+        _checks.require(name, x, np.abs(x) < 1e37, "rescale that column to fit in float32")
+    return x.astype(np.float32, copy=False), p
+
+
+def check_width(name: str, embeddings: Values, num_features: int | None) -> None:
+    """Require the number of columns that the wrapper was fitted with."""
+    found = embeddings.shape[-1]
+    if found > MAX_FEATURES:
+        raise InputError(f"{name} has {found} columns; reduce them to {MAX_FEATURES} or fewer.")
+    if num_features not in (None, found):
+        raise InputError(
+            f"{name} has {found} columns, but the wrapper's training rows have {num_features}; "
+            "embed all rows in the same way."
+        )

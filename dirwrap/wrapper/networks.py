@@ -1,0 +1,80 @@
+"""The trained networks, which set the Dirichlet layer's parameters row by row."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dirwrap.sampling.api import PAPER_LOG_FLOOR
+from dirwrap.wrapper.experts import Evidence
+
+_SMALLEST_PROBABILITY = 1e-9
+
+
+class Outputs(NamedTuple):
+    """What a network says of `N` rows."""
+
+    beta: Array  # [N]
+    log_floor: Array | None  # broadcasts to [N, C]
+    outlier_logit: Array | None = None  # [N]
+
+
+class PaperNetwork(nn.Module):
+    """Mena et al.'s: a constant floor, and β from a small ReLU network on the embedding alone."""
+
+    log_floor: float | None = PAPER_LOG_FLOOR
+
+    @nn.compact
+    def __call__(self, x: Array, p: Array) -> Outputs:
+        # Rows of unit length, like most embeddings, are what the authors' learning rate suits.
+        x = x / math.sqrt(x.shape[1])
+        for _ in range(4):
+            x = nn.relu(nn.Dense(40)(x))
+        # Beyond 0.1 the floor is never reached, and β has no gradient.
+        start = nn.initializers.constant(math.log(0.01))
+        logit = nn.Dense(1, kernel_init=nn.initializers.zeros, bias_init=start)(x)[:, 0]
+        floor = None if self.log_floor is None else jnp.float32(self.log_floor)
+        return Outputs(nn.sigmoid(logit), floor)
+
+
+class AutoNetwork(nn.Module):
+    """Weighs the experts' evidence into β, and into the point `q` where a floored draw lands.
+
+    With every parameter at zero, `q` is the black box's output. All classes share the parameters,
+    so there are few enough to learn from a hundred labels.
+    """
+
+    log_floor: float = PAPER_LOG_FLOOR
+    detects_outliers: bool = False
+
+    @nn.compact
+    def __call__(self, evidence: Evidence, p: Array) -> Outputs:
+        def number(name: str) -> Array:
+            return self.param(name, nn.initializers.zeros, (), jnp.float32)
+
+        def weigh(name: str, opinions: Array) -> Array:
+            # Left-out predictions from noise lean against the truth. A negative weight would
+            # exploit that, and fail on new rows.
+            start = nn.initializers.constant(0.1)
+            weights = self.param(name, start, opinions.shape[1:2], jnp.float32)
+            terms = (jnp.abs(weight) * opinions[:, i] for i, weight in enumerate(weights))
+            return functools.reduce(jnp.add, terms)
+
+        top = p == p.max(axis=1, keepdims=True)
+        logits = (
+            jnp.exp(2 * number("log_sharpness")) * jnp.log(p + _SMALLEST_PROBABILITY)
+            + 2 * number("lead") * p
+            + weigh("class_weights", evidence.classes)
+            - weigh("doubt_weights", evidence.doubt)[:, None] * top
+        )
+        log_floor = self.log_floor + math.log(p.shape[1]) + jax.nn.log_softmax(logits)
+        trust = math.log(1e-3) + 2 * number("trust") - weigh("beta_weights", evidence.doubt)
+        outlier = None
+        if self.detects_outliers:
+            votes = weigh("outlier_weights", 2 * evidence.outlier - 1)
+            outlier = 4 * (number("outlier_bias") + votes)
+        return Outputs(nn.sigmoid(trust), log_floor, outlier)

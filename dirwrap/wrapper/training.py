@@ -1,0 +1,108 @@
+"""The Optax loop that both methods share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from dirwrap._jit import wide_jit
+from dirwrap.wrapper.inputs import Examples
+from dirwrap.wrapper.layer import wrapper_loss
+from dirwrap.wrapper.model import Model
+
+Progress = Callable[[Sequence[Any]], Iterable[Any]]
+
+
+class Recipe(NamedTuple):
+    """How to train. It is static under `jit`."""
+
+    epochs: int
+    steps_per_epoch: int
+    batch_size: int
+    learning_rate: float
+    num_samples: int | None
+    penalty: float
+    anneal: bool = False
+    weight_decay: float = 0.0
+
+    def optimiser(self) -> optax.GradientTransformation:
+        steps = self.epochs * self.steps_per_epoch
+        rate = optax.cosine_decay_schedule(self.learning_rate, steps, alpha=float(not self.anneal))
+        return optax.chain(optax.add_decayed_weights(self.weight_decay), optax.adam(rate))
+
+
+def train(
+    rng: np.random.Generator, model: Model, examples: Examples, recipe: Recipe, progress: Progress
+) -> Iterator[Model]:
+    """Initialise the network, and yield the model after each epoch.
+
+    `examples.embeddings` holds the network's own inputs.
+    """
+    examples = jax.device_put(examples)
+    key, model, state = _start(rng.integers(2**31), model, examples, recipe)
+    shape = (recipe.steps_per_epoch, recipe.batch_size)
+    for _ in progress(range(recipe.epochs)):
+        batches = np.resize(rng.permutation(len(examples.labels)), shape)
+        key, model, state = _epoch(key, model, state, examples, batches, recipe)
+        yield jax.block_until_ready(model)
+
+
+@wide_jit("num_samples")
+def mean_loss(
+    key: Any, model: Model, batch: Examples, *, num_samples: int | None, penalty: float
+) -> Array:
+    """`wrapper_loss`, plus the cross-entropy of the network's outlier detector if it has one."""
+    outputs = model.apply(batch.embeddings, batch.p)
+    losses = wrapper_loss(
+        key,
+        outputs.beta,
+        batch.p,
+        batch.labels,
+        in_distribution=batch.inside,
+        log_floor=outputs.log_floor,
+        num_samples=num_samples,
+        penalty=penalty,
+    )
+    if outputs.outlier_logit is not None:
+        outside = (~batch.inside).astype(jnp.float32)
+        losses += optax.sigmoid_binary_cross_entropy(outputs.outlier_logit, outside)
+    return losses.mean()
+
+
+@wide_jit("recipe")
+def _start(
+    seed: Any, model: Model, examples: Examples, recipe: Recipe
+) -> tuple[Array, Model, optax.OptState]:
+    key, init_key = jax.random.split(jax.random.key(seed))
+    params = model.network.init(init_key, examples.embeddings, examples.p)["params"]
+    return key, model.replace(params=params), recipe.optimiser().init(params)
+
+
+@wide_jit("recipe")
+def _epoch(
+    key: Array,
+    model: Model,
+    state: optax.OptState,
+    examples: Examples,
+    batches: Any,
+    recipe: Recipe,
+) -> tuple[Array, Model, optax.OptState]:
+    def loss(params: Any, key: Array, rows: Array) -> Array:
+        batch = jax.tree.map(lambda x: x[rows], examples)
+        trial = model.replace(params=params)
+        return mean_loss(key, trial, batch, num_samples=recipe.num_samples, penalty=recipe.penalty)
+
+    def step(carry: tuple, rows: Array) -> tuple[tuple, None]:
+        key, params, state = carry
+        key, draw_key = jax.random.split(key)
+        updates, state = recipe.optimiser().update(
+            jax.grad(loss)(params, draw_key, rows), state, params
+        )
+        return (key, optax.apply_updates(params, updates), state), None
+
+    (key, params, state), _ = jax.lax.scan(step, (key, model.params, state), batches)
+    return key, model.replace(params=params), state
