@@ -10,6 +10,8 @@ from .metrics.rejection import aurc as aurc
 from .metrics.rejection import error_auroc as error_auroc
 from .metrics.rejection import excess_aurc as excess_aurc
 from .metrics.rejection import rejection_metrics as rejection_metrics
+from .metrics.thresholds import certify_threshold as certify_threshold
+from .metrics.thresholds import fraction_threshold as fraction_threshold
 from .sampling.api import PAPER_LOG_FLOOR as PAPER_LOG_FLOOR
 from .sampling.api import dirichlet_mean as dirichlet_mean
 from .sampling.api import dirichlet_scores as dirichlet_scores
