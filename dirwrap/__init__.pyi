@@ -1,5 +1,8 @@
 from ._checks import InputError as InputError
 from ._jit import COMPILER_OPTIONS as COMPILER_OPTIONS
+from .black_box import QueryError as QueryError
+from .black_box import query as query
+from .black_box import to_predictions as to_predictions
 from .files.model_file import load as load
 from .files.model_file import save as save
 from .metrics.baselines import black_box_scores as black_box_scores
@@ -17,7 +20,9 @@ from .sampling.api import dirichlet_mean as dirichlet_mean
 from .sampling.api import dirichlet_scores as dirichlet_scores
 from .sampling.api import sample_beta as sample_beta
 from .sampling.api import sample_dirichlet as sample_dirichlet
+from .text import embed_text as embed_text
 from .toy import toy_problem as toy_problem
+from .wrapper.certification import certify as certify
 from .wrapper.class_map import map_classes as map_classes
 from .wrapper.fitting import UnlabelledClassWarning as UnlabelledClassWarning
 from .wrapper.fitting import fit as fit

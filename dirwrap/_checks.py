@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Values: TypeAlias = Any
-"""Anything that `np.asarray` reads, such as a list or a NumPy or JAX array."""
+"""Anything that `np.asarray` reads, such as a list, or a NumPy, JAX, pandas or PyTorch array."""
 
 
 MAX_CLASSES = 25_000
@@ -16,10 +16,18 @@ class InputError(ValueError):
     """Data, options or a file that dirwrap cannot use."""
 
 
+def as_array(values: Values) -> np.ndarray:
+    """`np.asarray`, which also reads a PyTorch tensor that is on a GPU or has a gradient."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if "bfloat16" in str(values.dtype) else values
+    return np.asarray(values)
+
+
 def numbers(name: str, values: Values, *, ndim: int, infinite: bool = False) -> np.ndarray:
     """Real numbers with `ndim` axes and no NaN, in the precision that they came in."""
     try:
-        array = np.asarray(values)
+        array = as_array(values)
         if array.dtype.kind in "OV":  # Python objects, or bfloat16
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -61,8 +69,7 @@ def classes(name: str, values: Values, count: int | None, *, unknown: bool = Fal
 def probabilities(name: str, values: Values) -> np.ndarray:
     """Rows of class probabilities, renormalised if rounding has moved their sum."""
     array = numbers(name, values, ndim=2)
-    num_classes = array.shape[1]
-    if num_classes < 2:
+    if array.shape[1] < 2:
         raise InputError(
             f"{name} has shape {array.shape}; give one column a class, such as [1 - p, p], "
             "or a vector of predicted classes."
@@ -71,10 +78,13 @@ def probabilities(name: str, values: Values) -> np.ndarray:
     remedy = "probabilities are not negative and sum to 1, so if these are logits, apply softmax"
     require(name, array, array >= -1e-6, remedy)
     totals = array.sum(axis=1)
-    # Rounding to two decimals moves the sum by up to 0.005 a class.
-    slack = np.clip(0.005 * num_classes, 0.02, 0.1) + 1e-4
-    require(f"the sum of {name}", totals, np.abs(totals - 1) <= slack, remedy)
+    require(f"the sum of {name}", totals, sums_to_one(array), remedy)
     return np.maximum(array, 0) / totals[:, None]
+
+
+def sums_to_one(rows: np.ndarray) -> np.ndarray:
+    """Whether each row does, but for rounding to two decimals, which costs 0.005 a class."""
+    return np.abs(rows.sum(axis=1) - 1) <= np.clip(0.005 * rows.shape[1], 0.02, 0.1) + 1e-4
 
 
 def predictions(values: Values, count: int | None, *, name: str = "predictions") -> np.ndarray:
@@ -106,9 +116,9 @@ def same_length(**arrays: np.ndarray) -> None:
         raise InputError(f"The numbers of rows differ: {found}; give one entry a row in each.")
 
 
-def require(name: str, array: np.ndarray, valid: np.ndarray, remedy: str) -> None:
-    """Raise an error about the first entry of `array` that is not `valid`."""
+def require(name: str, array: np.ndarray, valid: np.ndarray, remedy: str, first: int = 0) -> None:
+    """Raise an error about the first entry of `array` that is not `valid`. Rows start at `first`."""
     if not valid.all():
         row, *column = place = np.unravel_index(np.argmin(valid), valid.shape)
-        where = f"row {row}" + (f", column {column[0]}" if column else "")
+        where = f"row {first + row}" + (f", column {column[0]}" if column else "")
         raise InputError(f"In {where} (counting from 0), {name} is {array[place]:.6g}; {remedy}.")

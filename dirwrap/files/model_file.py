@@ -103,6 +103,7 @@ def _read(file: Any) -> Wrapper:
         model=model,
         label_counts=state["label_counts"],
         held_out=HeldOut(**state["held_out"]),
+        seen=state["seen"],
         class_map=state.get("class_map"),
         threshold=threshold,
         metadata=FrozenDict(header["metadata"]),

@@ -12,7 +12,7 @@ from dirwrap._checks import InputError, Values
 from dirwrap.sampling.api import PAPER_LOG_FLOOR
 from dirwrap.wrapper import methods
 from dirwrap.wrapper.class_map import class_weights
-from dirwrap.wrapper.inputs import Examples, check_inputs
+from dirwrap.wrapper.inputs import Examples, check_inputs, fingerprints
 from dirwrap.wrapper.model import ANSWERS, METHODS, Answer, Method, Wrapper
 from dirwrap.wrapper.training import Progress
 
@@ -98,7 +98,11 @@ def fit(
     run = methods.fit_paper if method == "paper" else methods.fit_auto
     with jax.default_matmul_precision("highest"):
         model, held_out = run(rng, examples, rows, options)
-    return Wrapper(model, counts, held_out, weights)
+    seen = np.unique(fingerprints(examples.embeddings, examples.p)[rows])
+    # Where rows often repeat, a match does not show that a row was trained on.
+    return Wrapper(
+        model, counts, held_out, seen[: None if len(seen) > 0.9 * len(rows) else 0], weights
+    )
 
 
 def _examples(

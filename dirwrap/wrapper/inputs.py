@@ -53,3 +53,11 @@ def check_width(name: str, embeddings: Values, num_features: int | None) -> None
             f"{name} has {found} columns, but the wrapper's training rows have {num_features}; "
             "embed all rows in the same way."
         )
+
+
+def fingerprints(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row, from a few of its values less their last digits."""
+    values = np.column_stack([x[:, :: x.shape[1] // 32 + 1], p.max(axis=1)])
+    digits = (values.astype(np.float32, order="C").view(np.uint32) + 2**5) >> 6
+    powers = np.cumprod(np.full(values.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+    return digits @ powers

@@ -59,6 +59,7 @@ class Wrapper(struct.PyTreeNode):
         model: The trained parts.
         label_counts: `[C]`; the number of training labels of each class.
         held_out: An estimate of its quality.
+        seen: Hashes of the training rows, or none if those often repeat, as fresh rows would too.
         class_map: Weights from the black box's classes to the user's, if they differ.
         threshold: Rows with `uncertainty >= threshold` are rejected, if one has been set.
         metadata: Any JSON values to save with it. The commands keep names and columns here.
@@ -67,6 +68,7 @@ class Wrapper(struct.PyTreeNode):
     model: Model
     label_counts: np.ndarray
     held_out: HeldOut
+    seen: np.ndarray
     class_map: np.ndarray | None = None
     threshold: float | None = None
     metadata: FrozenDict = struct.field(pytree_node=False, default=FrozenDict())

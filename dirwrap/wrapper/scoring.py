@@ -1,10 +1,10 @@
 """Scores from a fitted wrapper."""
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from dirwrap import _batches
@@ -61,7 +61,7 @@ def score(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> S
         >>> dirwrap.error_auroc(scores.uncertainty, scores.answer == test.labels) > 0.9
         True
     """
-    return _batches.map_rows(_score, wrapper.model, *_inputs(wrapper, embeddings, predictions))
+    return _batches.map_rows(_score, wrapper.model, *read_inputs(wrapper, embeddings, predictions))
 
 
 def sample_scores(
@@ -78,7 +78,7 @@ def sample_scores(
         >>> print(abs(sampled.mean - score(wrapper, *rows).mean).max() < 0.02)
         True
     """
-    x, p = _inputs(wrapper, embeddings, predictions)
+    x, p = read_inputs(wrapper, embeddings, predictions)
     outputs = _batches.map_rows(_outputs, wrapper.model, x, p)
     return _sample(key, wrapper.model, outputs, p, num_samples)
 
@@ -98,7 +98,8 @@ def concentration(wrapper: Wrapper, embeddings: Values | None, predictions: Valu
 
 def largest_uncertainty(model: Model) -> float:
     """The uncertainty of a row on which the black box gave no answer."""
-    return math.log(len(model.defers)) if isinstance(model.network, PaperNetwork) else 1.0
+    by_entropy = isinstance(model.network, PaperNetwork)
+    return float(np.log(len(model.defers), dtype=np.float32)) if by_entropy else 1.0
 
 
 def closed_form_scores(model: Model, outputs: Outputs, p: Array) -> Scores:
@@ -107,7 +108,8 @@ def closed_form_scores(model: Model, outputs: Outputs, p: Array) -> Scores:
     return _judge(model, outputs, p, summary)
 
 
-def _inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> tuple:
+def read_inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> tuple:
+    """Embeddings, and probabilities over the user's classes."""
     class_map = wrapper.class_map
     if outside_trace():
         return check_inputs(
