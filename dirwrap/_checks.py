@@ -117,7 +117,7 @@ def same_length(**arrays: np.ndarray) -> None:
 
 
 def require(name: str, array: np.ndarray, valid: np.ndarray, remedy: str, first: int = 0) -> None:
-    """Raise an error about the first entry of `array` that is not `valid`. Rows start at `first`."""
+    """Raise an error about the first entry that is not `valid`, numbering rows from `first`."""
     if not valid.all():
         row, *column = place = np.unravel_index(np.argmin(valid), valid.shape)
         where = f"row {first + row}" + (f", column {column[0]}" if column else "")

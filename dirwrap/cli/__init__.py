@@ -1,0 +1,39 @@
+"""The `dirwrap` command."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from dirwrap.cli.parser import build_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    options = build_parser().parse_args(argv)
+    # Only now is it worth the seconds that NumPy and JAX take to import.
+    from dirwrap._checks import InputError
+
+    command = importlib.import_module(f"dirwrap.cli.{options.command}")
+    try:
+        command.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        print("dirwrap: interrupted", file=sys.stderr)
+        return 130
+    except (InputError, OSError, MemoryError) as error:
+        print(f"dirwrap {options.command}: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def console_main() -> None:
+    """The entry point of a process of its own."""
+    # As an exception, a request to stop unwinds and removes any half-written file.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(main())

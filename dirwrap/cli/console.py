@@ -1,0 +1,53 @@
+"""What the commands print. Results go to standard output, and remarks to standard error."""
+
+import functools
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+
+def progress(description: str, unit: str = "step") -> Any:
+    """Wraps a loop in a bar, which shows only on a terminal."""
+    return functools.partial(tqdm, desc=description, unit=unit, disable=None, leave=False)
+
+
+def note(message: str) -> None:
+    print(f"Note: {message}", file=sys.stderr)
+
+
+def percent(share: float | np.floating) -> str:
+    return "undefined" if math.isnan(share) else f"{share:.1%}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Align the first column to the left, and the others to the right."""
+    lines = [[_cell(value) for value in row] for row in (header, *rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    for name, *values in lines:
+        padded = (value.rjust(width) for value, width in zip(values, widths, strict=True))
+        print(name.ljust(first), *padded, sep="  ")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return "undefined" if math.isnan(value) else f"{value:.4f}"
+    # A control character in a class name must not reach the terminal.
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
+
+
+def print_json(results: Mapping[str, Any]) -> None:
+    """Strict JSON, in which an undefined value is null and an infinite one a string."""
+
+    def plain(leaf: Any) -> Any:
+        value = leaf.item() if isinstance(leaf, np.generic | np.ndarray) else leaf
+        if isinstance(value, float) and not math.isfinite(value):
+            return None if math.isnan(value) else json.dumps(value)
+        return value
+
+    print(json.dumps(jax.tree.map(plain, results), indent=2, allow_nan=False))

@@ -1,0 +1,62 @@
+"""`dirwrap demo`: the paper's toy problem, from fitting to a figure."""
+
+import time
+from argparse import Namespace
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+from dirwrap._checks import InputError
+from dirwrap.cli import console, evaluate
+from dirwrap.files.atomic import check_destination, replacing
+from dirwrap.metrics.baselines import black_box_scores
+from dirwrap.metrics.rejection import rejection_metrics
+from dirwrap.toy import toy_problem
+from dirwrap.wrapper.fitting import fit
+from dirwrap.wrapper.scoring import sample_scores, score
+
+_DRAWS = 1000
+_PAPER_EPOCHS = 15
+
+
+def run(options: Namespace) -> None:
+    check_destination(options.output)
+    figure = Figure(figsize=(13, 3.4), layout="constrained")
+    if options.output.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"Cannot write {options.output}; end its name with .png, .svg or .pdf.")
+    data_key, paper_key, auto_key, draw_key = jax.random.split(jax.random.key(options.seed), 4)
+    train, (x, p, labels) = toy_problem(data_key)
+    correct = p.argmax(axis=1) == labels
+    print(f"The black box is {correct.mean():.1%} right on {len(labels):,} test rows.")
+
+    progress = console.progress("Fitting paper")
+    paper = fit(paper_key, *train, method="paper", epochs=_PAPER_EPOCHS, progress=progress)
+    auto = fit(auto_key, *train, progress=console.progress("Fitting auto"))
+    jax.block_until_ready(sample_scores(draw_key, paper, x, p, _DRAWS))  # compiles
+    start = time.perf_counter()
+    sampled = np.asarray(sample_scores(draw_key, paper, x, p, _DRAWS).uncertainty)
+    rate = _DRAWS * len(labels) / (time.perf_counter() - start)
+    print(f"The paper's wrapper took {_DRAWS:,} draws a row, at {rate / 1e6:.1f} M samples/s.\n")
+
+    uncertainties = {
+        "black-box entropy": black_box_scores(p).entropy,
+        "paper": sampled,
+        "auto": np.asarray(score(auto, x, p).uncertainty),
+    }
+    evaluate.print_rejection(
+        {name: evaluate.measure(u, correct) for name, u in uncertainties.items()}
+    )
+
+    *maps, curves = figure.subplots(1, 4)
+    for axes, (name, uncertainty) in zip(maps, uncertainties.items(), strict=True):
+        points = axes.scatter(*x.T, c=uncertainty, s=3, cmap="magma_r", linewidths=0)
+        axes.set(title=name, xticks=[], yticks=[])
+        figure.colorbar(points, label="uncertainty")
+        metrics = rejection_metrics(uncertainty, correct)
+        curves.plot(metrics.fraction, metrics.nra, label=name)
+    curves.set(xlabel="share rejected", ylabel="accuracy of the rest")
+    curves.legend()
+    with replacing(options.output) as scratch:
+        figure.savefig(scratch, dpi=110)
+    print(f"\nWrote {options.output}.")

@@ -1,0 +1,169 @@
+"""The commands' arguments. It imports nothing heavy, so that `--help` is instant."""
+
+import argparse
+import codecs
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_DATA = "an .npz, or a table: .csv, .tsv, .parquet, .jsonl or .xlsx"
+_MOST_DRAWS = 10**7
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Each command runs the module of its name."""
+    parser = argparse.ArgumentParser(
+        prog="dirwrap", description="Learn which of a black-box classifier's answers to reject."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, *parts in (
+        ("demo", "run the whole job on a built-in problem", _demo),
+        ("fit", "learn a wrapper from labelled rows", _data, _fit, _classes),
+        ("certify", "set a wrapper's threshold from fresh labels", _model, _data, _certify),
+        ("score", "add an uncertainty and a decision to each row", _model, _data, _table, _draws),
+        ("evaluate", "measure a wrapper beside the black box", _model, _data, _results, _draws),
+        ("assess", "assess the black box from few labels", _data, _results, _assess, _classes),
+        ("next", "mark the rows to label next", _data, _table, _next, _classes),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        for add in parts:
+            add(command)
+        command.add_argument("--seed", type=_whole(0, 2**31 - 1), default=0, help="default: 0")
+    return parser
+
+
+def _demo(command: Any) -> None:
+    command.add_argument(
+        "-o", "--output", type=Path, default=Path("dirwrap-demo.png"), help="the figure to write"
+    )
+
+
+def _model(command: Any) -> None:
+    command.add_argument("model", metavar="MODEL", type=Path, help="a file that fit wrote")
+
+
+def _data(command: Any) -> None:
+    command.add_argument("data", metavar="DATA", type=Path, help=_DATA)
+    add = command.add_argument_group(
+        "columns (a wrapper remembers them; '' ignores one)"
+    ).add_argument
+    add("--label", metavar="NAME", help="the true class, empty where unknown (default: label)")
+    add("--prediction", metavar="NAME", help="the black box's class (default: prediction)")
+    add("--confidence", metavar="NAME", help="its probability (default: confidence)")
+    add("--prob-prefix", metavar="TEXT", help="begins each class's column (default: prob_)")
+    add("--emb-prefix", metavar="TEXT", help="begins each embedding column (default: emb_)")
+    add("--text", metavar="NAME", help="text to embed (default: text)")
+    add = command.add_argument_group("file").add_argument
+    add("--embeddings", metavar="FILE.npy", type=Path, help="default: DATA's name, with .npy")
+    add("--encoding", type=_encoding, default="utf-8", help="of a text file (default: utf-8)")
+
+
+def _classes(command: Any) -> None:
+    add = command.add_argument_group("classes").add_argument
+    add("--logits", action="store_true", help="the columns of each class hold logits")
+    add("--classes", metavar="A,B", type=_names, default=(), help="default: those that occur")
+    add("--class-map", metavar="FILE", type=Path, help="a table of prediction and label pairs")
+    add("--average", action="store_true", help="average mapped probabilities; do not sum them")
+
+
+def _fit(command: Any) -> None:
+    add = command.add_argument
+    add("-o", "--output", metavar="MODEL", type=Path, required=True, help="the file to write")
+    add("--method", choices=("auto", "paper"), default="auto", help="default: auto")
+    add("--ood", metavar="FILE", type=Path, help="out-of-distribution rows, laid out like DATA")
+    add(
+        "--answer",
+        choices=("prediction", "suggestion"),
+        default="prediction",
+        help="judge the black box's class (the default), or the one that the wrapper suggests",
+    )
+    _draws(command, "train through")
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--features", metavar="A,B", type=_names, default=(), help="numeric columns to learn from")
+    add("--encoder", metavar="MODEL", help="a Hugging Face ONNX model, or a folder, for the text")
+    threshold = command.add_mutually_exclusive_group()
+    threshold.add_argument("--reject", metavar="F", type=_share, help="reject this share of rows")
+    _risk(command, threshold, required=False)
+
+
+def _certify(command: Any) -> None:
+    command.add_argument("-o", "--output", type=Path, help="default: replace MODEL")
+    _risk(command, command, required=True)
+
+
+def _risk(command: Any, group: Any, *, required: bool) -> None:
+    meaning = "certify that the error among accepted rows is at most R"
+    group.add_argument("--max-risk", metavar="R", type=_share, required=required, help=meaning)
+    meaning = "the chance that the certificate is wrong (default: 0.05)"
+    command.add_argument("--delta", type=_share, default=0.05, help=meaning)
+
+
+def _table(command: Any) -> None:
+    meaning = "the table to write; its suffix sets the format"
+    command.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help=meaning)
+
+
+def _draws(command: Any, purpose: str = "also score from") -> None:
+    meaning = f"{purpose} M draws a row (default: 1000 for the paper's method, otherwise 0)"
+    command.add_argument("--samples", metavar="M", type=_whole(0, _MOST_DRAWS), help=meaning)
+
+
+def _results(command: Any) -> None:
+    command.add_argument("--json", action="store_true", help="print JSON")
+    command.add_argument("--report", metavar="FILE.html", type=Path, help="also write one page")
+
+
+def _assess(command: Any) -> None:
+    add = command.add_argument
+    add("--by", metavar="NAME", help="also give the accuracy for each value of this column")
+    add("--compare", metavar="NAME", help="the column with another black box's classes")
+    add("--margin", type=_share, default=0.05, help="a gap too small to matter (default: 0.05)")
+    add("--cost", metavar="FILE", type=Path, help="a table of prediction, label and cost")
+
+
+def _next(command: Any) -> None:
+    add = command.add_argument
+    add("-n", "--count", type=_whole(1, 10**9), default=50, help="rows to mark (default: 50)")
+    add(
+        "--target",
+        choices=("least_accurate", "most_accurate", "most_biased"),
+        default="least_accurate",
+        help="the class to find (default: least_accurate)",
+    )
+    add("--top", type=_whole(1, 10**9), default=1, help="how many classes to find (default: 1)")
+    add(
+        "--strategy",
+        choices=("auto", "thompson", "random", "uniform"),
+        default="auto",
+        help="only rows picked by uniform can certify a threshold (default: auto)",
+    )
+
+
+def _whole(least: int, most: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"use a whole number from {least} to {most}")
+        return int(text)
+
+    return whole_number
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not 0 < share < 1:
+        raise argparse.ArgumentTypeError("use a number between 0 and 1, such as 0.05 or 5%")
+    return share
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
