@@ -50,7 +50,9 @@ def open_with_model(options: Namespace) -> tuple[Wrapper, Dataset]:
 
 def save_model(wrapper: Wrapper, dataset: Dataset, path: Path) -> None:
     """Save a wrapper with all that `open_with_model` needs."""
-    metadata: FrozenDict = FrozenDict({**wrapper.metadata, "schema": dataclasses.asdict(dataset.schema)})
+    metadata: FrozenDict = FrozenDict(
+        {**wrapper.metadata, "schema": dataclasses.asdict(dataset.schema)}
+    )
     save(wrapper.replace(class_map=dataset.class_map, metadata=metadata), path)
 
 

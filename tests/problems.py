@@ -1,0 +1,21 @@
+"""Generated black boxes whose faults are known."""
+
+import numpy as np
+from scipy import special
+
+
+def blind_spot(rows, *, classes=3, features=8, seed=0):
+    """The black box reports a random class, as confidently as ever, where feature 0 is large."""
+    rng = np.random.default_rng(seed)
+    embeddings, labels = rng.normal(size=(rows, features)), rng.integers(classes, size=rows)
+    seen = np.where(embeddings[:, 0] > 0.3, rng.integers(classes, size=rows), labels)
+    logits = 4 * np.eye(classes)[seen] + rng.normal(size=(rows, classes))
+    return embeddings.astype(np.float32), special.softmax(logits, axis=1), labels
+
+
+def calibrated(rows, *, classes=3, features=8, seed=0):
+    """Labels follow the black box's own probabilities, and the embeddings are noise."""
+    rng = np.random.default_rng(seed)
+    logits = rng.uniform(1, 6, (rows, 1)) * rng.normal(size=(rows, classes))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    return rng.normal(size=(rows, features)), special.softmax(logits, axis=1), labels

@@ -1,0 +1,94 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import dirwrap
+from dirwrap.wrapper.layer import closed_form
+from tests.problems import blind_spot
+
+FLOOR = dirwrap.PAPER_LOG_FLOOR
+
+
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("classes", [2, 30])
+def test_closed_form_matches_the_draws(key, classes, learned):
+    rng = np.random.default_rng(0)
+    beta = np.float32([1e-4, 1e-3, 5e-3, 0.01, 0.03, 0.1])
+    p, q = rng.dirichlet(np.full(classes, 0.5), (2, len(beta))).astype(np.float32)
+    floor = FLOOR + learned * np.log(classes * q)
+    drawn = dirwrap.dirichlet_scores(key, beta[:, None] * p, 100_000, log_floor=floor)
+    mean, votes = closed_form(beta, p, floor)
+    np.testing.assert_allclose(mean, drawn.mean, atol=0.01)
+    np.testing.assert_allclose(1 - votes.max(axis=1), drawn.variation_ratio, atol=0.03)
+
+
+def test_closed_form_with_a_thousand_classes():
+    mean, _ = closed_form(jnp.array([0.0115]), jnp.eye(1000)[:1], jnp.float32(FLOOR))
+    assert mean[0, 0] == pytest.approx(0.60, abs=0.01)
+
+
+def test_loss_switches_row_by_row(key):
+    beta, p = np.float32([0.01, 0.01]), np.float32([[1, 0, 0], [1, 0, 0]])
+    loss = dirwrap.wrapper_loss(
+        key,
+        beta,
+        p,
+        np.array([1, -1]),
+        in_distribution=np.array([True, False]),
+        num_samples=None,
+        penalty=2.0,
+    )
+    w = np.exp(0.01 * (FLOOR + np.log(3)))
+    mean = (1 - w) * p[0] + w / 3
+    np.testing.assert_allclose(loss - 0.02, [-np.log(mean[1]), -np.log(3 * mean).mean()], rtol=1e-4)
+
+
+def test_loss_and_gradient_agree_between_draws_and_closed_form(key):
+    beta, p = jnp.array([1e-3, 0.01, 0.02]), jnp.array([[0.9, 0.1], [1.0, 0.0], [0.3, 0.7]])
+
+    def run(num_samples):
+        def loss(beta):
+            return dirwrap.wrapper_loss(key, beta, p, jnp.array([1, 1, 0]), num_samples=num_samples)
+
+        return loss(beta), jax.grad(lambda beta: loss(beta).sum())(beta)
+
+    (drawn, drawn_slope), (closed, closed_slope) = run(500_000), run(None)
+    np.testing.assert_allclose(drawn, closed, atol=0.02)
+    np.testing.assert_allclose(drawn_slope, closed_slope, rtol=0.15)
+
+
+def test_hard_predictions_are_one_hot_rows_and_a_bad_label_is_nan(key):
+    beta, labels = np.full(2, 0.01), np.array([1, 3])
+    hard = dirwrap.wrapper_loss(
+        key, beta, np.array([0, 2]), labels, num_classes=3, num_samples=None
+    )
+    soft = dirwrap.wrapper_loss(key, beta, np.eye(3)[[0, 2]], labels, num_samples=None)
+    np.testing.assert_array_equal(hard, soft)
+    np.testing.assert_array_equal(np.isnan(hard), [False, True])
+    with pytest.raises(dirwrap.InputError, match=r"beta has shape \(2, 1\)"):
+        dirwrap.wrapper_loss(key, beta[:, None], np.eye(2), labels)
+
+
+def test_loss_trains_a_users_own_encoder(key):
+    x, p, labels = blind_spot(256)
+    encoder, optimiser = nn.Dense(1), optax.adam(0.1)
+
+    def beta(params):
+        return nn.sigmoid(encoder.apply(params, x)[:, 0] - 4)
+
+    @jax.jit
+    def step(key, params, state):
+        def loss(params):
+            return dirwrap.wrapper_loss(key, beta(params), p, labels, num_samples=256).mean()
+
+        updates, state = optimiser.update(jax.grad(loss)(params), state)
+        return optax.apply_updates(params, updates), state
+
+    params = encoder.init(key, x)
+    state = optimiser.init(params)
+    for step_key in jax.random.split(key, 60):
+        params, state = step(step_key, params, state)
+    assert dirwrap.error_auroc(-beta(params), p.argmax(axis=1) == labels) > 0.8
