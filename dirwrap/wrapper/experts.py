@@ -64,8 +64,12 @@ def _features(landmarks: Array, x: Array, p: Array) -> tuple[Array, Array, Array
 
 
 def _kernel(x: Array, landmarks: Array) -> Array:
-    squares = jnp.square(x).sum(axis=1)[:, None] + jnp.square(landmarks).sum(axis=1)[None]
-    return jnp.exp((2 * x @ landmarks.T - squares) / max(x.shape[1], 1))
+    """`exp(-‖x - landmark‖² / D)`."""
+    # As one product. Given the squares as separate terms, XLA recomputes them for every tile.
+    left = jnp.column_stack([x, jnp.square(x).sum(axis=1), jnp.ones_like(x, shape=len(x))])
+    ones = jnp.ones_like(x, shape=len(landmarks))
+    right = jnp.column_stack([2 * landmarks, -ones, -jnp.square(landmarks).sum(axis=1)])
+    return jnp.exp(left @ right.T / max(x.shape[1], 1))
 
 
 def _problem(

@@ -16,6 +16,8 @@ from dirwrap.wrapper.inputs import Examples, check_inputs, fingerprints
 from dirwrap.wrapper.model import ANSWERS, METHODS, Answer, Method, Wrapper
 from dirwrap.wrapper.training import Progress
 
+MAX_FITTED_CLASSES = 5000
+
 
 class UnlabelledClassWarning(UserWarning):
     """Some classes have no training label."""
@@ -126,6 +128,10 @@ def _examples(
     x, p = check_inputs(
         embeddings, predictions, num_features=None, num_classes=num_classes, class_map=class_map
     )
+    if p.shape[1] > MAX_FITTED_CLASSES:
+        raise InputError(
+            f"There are {p.shape[1]} classes; map them to {MAX_FITTED_CLASSES} or fewer."
+        )
     labels = _checks.classes("labels", labels, p.shape[1], unknown=True)
     _checks.same_length(predictions=p, labels=labels)
     examples = Examples(x, p, labels, np.ones(len(p), bool))

@@ -8,7 +8,7 @@ from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap.wrapper.class_map import apply_weights
 
-MAX_FEATURES = 16_384
+MAX_FEATURES = 8192
 
 
 class Examples(NamedTuple):

@@ -1,6 +1,5 @@
 """The trained networks, which set the Dirichlet layer's parameters row by row."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -61,8 +60,7 @@ class AutoNetwork(nn.Module):
             # exploit that, and fail on new rows.
             start = nn.initializers.constant(0.1)
             weights = self.param(name, start, opinions.shape[1:2], jnp.float32)
-            terms = (jnp.abs(weight) * opinions[:, i] for i, weight in enumerate(weights))
-            return functools.reduce(jnp.add, terms)
+            return jnp.tensordot(opinions, jnp.abs(weights), (1, 0))
 
         top = p == p.max(axis=1, keepdims=True)
         logits = (

@@ -57,11 +57,8 @@ def solve(moments: Moments, features: Array, targets: Sequence[Array]) -> list[R
             return (fitted - leverage * target[rows]) / (1 - leverage)
 
         some = slice(_TUNING_ENTRIES // target.shape[1] + 1)
-        errors = jax.lax.map(
-            lambda choice: jnp.square(left_out(choice, some) - target[some]).sum(),
-            jnp.arange(len(penalties)),
-        )
-        best = jnp.nanargmin(errors)
+        trials = jax.vmap(lambda choice: left_out(choice, some))(jnp.arange(len(penalties)))
+        best = jnp.nanargmin(jnp.square(trials - target[None, some]).sum(axis=(1, 2)))
         return Regression(basis @ (inverses[best][:, None] * cross), left_out(best, slice(None)))
 
     return [regress(*pair) for pair in zip(moments.cross, targets, strict=True)]

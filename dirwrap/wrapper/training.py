@@ -32,7 +32,9 @@ class Recipe(NamedTuple):
     def optimiser(self) -> optax.GradientTransformation:
         steps = self.epochs * self.steps_per_epoch
         rate = optax.cosine_decay_schedule(self.learning_rate, steps, alpha=float(not self.anneal))
-        return optax.chain(optax.add_decayed_weights(self.weight_decay), optax.adam(rate))
+        # One flat vector compiles and runs far faster than a dozen small ones.
+        decay = optax.add_decayed_weights(self.weight_decay)
+        return optax.flatten(optax.chain(decay, optax.adam(rate)))
 
 
 def train(
