@@ -42,6 +42,12 @@ def spellings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     return codes, [spelling(cell) for cell in distinct]
 
 
+def spelt(column: pd.Series) -> np.ndarray:
+    """The `spelling` of each cell."""
+    codes, names = spellings(column)
+    return np.array(names, object)[codes]
+
+
 def numbers(frame: pd.DataFrame) -> np.ndarray:
     """The cells as finite float64 numbers. A column of lists counts as that many columns."""
     if frame.shape[1] == 1 and len(frame) and pd.api.types.is_list_like(frame.iloc[0, 0]):

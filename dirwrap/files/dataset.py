@@ -1,6 +1,6 @@
 """A file of data together with the way to read it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -29,12 +29,13 @@ class Inputs(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """Rows as an assessment takes them. Class -1 is one that maps to none of the user's."""
+    """Rows as an assessment takes them. If some map to no class, `names` ends with one for them."""
 
     predicted: np.ndarray
     confidence: np.ndarray | None
     labels: np.ndarray
     marks: np.ndarray
+    names: Sequence[str]
 
 
 class Dataset(NamedTuple):
@@ -84,10 +85,12 @@ class Dataset(NamedTuple):
     def pool(self) -> Pool:
         """All rows, without their features."""
 
-        def read(piece: Piece) -> Pool:
+        def read(piece: Piece) -> tuple:
             header = Header(piece.frame)
             predicted, confidence, _ = self.answers(piece)
             labels = rows.read_labels(header, self.schema)
-            return Pool(predicted, confidence, labels, rows.read_marks(header))
+            return predicted, confidence, labels, rows.read_marks(header)
 
-        return self.gather(read)
+        predicted, confidence, labels, marks = self.gather(read)
+        names = [*self.schema.classes, *["(unmapped)"] * bool(predicted.min() < 0)]
+        return Pool(predicted % len(names), confidence, labels, marks, names)

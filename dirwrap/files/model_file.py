@@ -51,7 +51,7 @@ def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
     }
     leaves = traverse_util.flatten_dict(serialization.to_state_dict(wrapper), sep="/")
     arrays: Any = {name: np.asarray(leaf) for name, leaf in leaves.items() if leaf is not None}
-    text = json.dumps(header, default=dict).encode()
+    text = json.dumps(header | {"arrays": sorted(arrays)}, default=dict).encode()
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
 
@@ -83,6 +83,8 @@ def _read(file: Any) -> Wrapper:
     header = json.loads(arrays.pop("header").tobytes())
     if header["version"] > FORMAT_VERSION:
         raise _Refused(f"has format version {header['version']}; upgrade dirwrap to read it.")
+    if missing := set(header["arrays"]) - set(arrays):
+        raise ValueError(f"{min(missing)} is missing")
     threshold = float(arrays.pop("threshold")) if "threshold" in arrays else None
     for name, array in arrays.items():
         if not np.isfinite(array).all():

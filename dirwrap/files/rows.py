@@ -51,9 +51,9 @@ def read_answers(header: Header, schema: Schema, class_map: np.ndarray | None) -
 
 def read_predicted(header: Header, name: str, classes: Sequence[str]) -> np.ndarray:
     """A column of classes with none missing."""
-    column = header.column(name, "name the black box's with --prediction")
+    column = header.column(name, "add it, or correct the option that names it")
     predicted = _class_numbers(column, classes)
-    cells.require(column, predicted >= 0, "fill in the black box's class, or remove the row")
+    cells.require(column, predicted >= 0, "fill in the class, or remove the row")
     return predicted
 
 

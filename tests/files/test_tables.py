@@ -1,0 +1,154 @@
+import json
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dirwrap import InputError
+from dirwrap.files import cells
+from dirwrap.files.discovery import discover, with_features
+from dirwrap.files.reading import TABLE_SUFFIXES, read_table
+from dirwrap.files.schema import Columns
+from dirwrap.files.sources import Source
+from dirwrap.files.writing import write_table
+
+CLEAN = """id,prediction,confidence,label,emb_0
+007,NA,0.9,NA,1.5
+008,1,0.625,null,-2
+009,null,0.5,,0.25
+010,NA,1,1,3
+"""
+
+
+def load(path, encoding="utf-8"):
+    dataset = with_features(discover(Source(path, encoding), Columns()), names=(), encoder=None)
+    return dataset.schema.classes, *dataset.labelled()[:3]
+
+
+def assert_clean(path, **options):
+    classes, x, p, labels = load(path, **options)
+    assert [name.lower() for name in classes] == ["1", "na", "null"]
+    np.testing.assert_array_equal(x, [[1.5], [-2], [3]])
+    np.testing.assert_allclose(p, [[0.05, 0.9, 0.05], [0.625, 0.1875, 0.1875], [0, 1, 0]])
+    np.testing.assert_array_equal(labels, [1, 2, 0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "Predictions, March\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("009", "\n,,,,\n  \n009") + "\n\n",
+        CLEAN.upper(),
+        CLEAN.replace("label,emb_0", " Label ,Emb 0").replace("0.9,NA", "0.9, na "),
+        CLEAN.replace("008,1", "008,1.0"),
+        CLEAN.replace("0.9", "90%").replace("0.625", '"62,5 %"').replace("0.5,", "50%,"),
+        CLEAN.replace("0.9", "90")
+        .replace("0.625", "62.5")
+        .replace("0.5,", "50,")
+        .replace("1,1", "100,1"),
+        CLEAN.replace("\n", ",\n"),
+    ],
+)
+def test_a_file_as_people_save_it(tmp_path, text):
+    (tmp_path / "in.csv").write_bytes(text.encode())
+    assert_clean(tmp_path / "in.csv")
+
+
+@pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
+def test_every_format(tmp_path, suffix):
+    rows = [line.split(",") for line in CLEAN.split()]
+    frame = pd.DataFrame(rows[1:], columns=rows[0]).astype({"confidence": float, "emb_0": float})
+    write_table(tmp_path / f"in{suffix}", [frame[:1], frame[1:]])
+    assert_clean(tmp_path / f"in{suffix}")
+
+
+def test_sparse_json_lines_with_a_list_of_features(tmp_path):
+    records = [
+        {"id": 2**60 + 1, "prediction": 1, "embedding": [0, 1]},
+        {"prediction": 2, "embedding": [2, 3], "label": 1.0},
+    ]
+    (path := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
+    classes, x, _, labels = load(path)
+    assert (classes, x.tolist(), labels.tolist()) == (["1", "2"], [[2, 3]], [0])
+    write_table(path, read_table(path, Columns().is_header).pieces)
+    assert json.loads(path.read_text().splitlines()[0]) == records[0] | {"label": None}
+
+
+def test_an_encoding_is_never_guessed(tmp_path):
+    (path := tmp_path / "in.csv").write_bytes(CLEAN.replace("007", "é").encode("cp1252"))
+    with pytest.raises(InputError, match="--encoding"):
+        load(path)
+    assert_clean(path, encoding="cp1252")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        (CLEAN.split()[0], "no rows"),
+        (CLEAN.replace("1.5", '"1,500"'), "row 2, emb_0 is '1,500'; .* decimal or group thousands"),
+        (CLEAN.replace("1.5", "#N/A"), "row 2, emb_0 is '#N/A'"),
+        ("Title\n\n" + CLEAN.replace("0.625", ""), "row 5, confidence is empty"),
+        (CLEAN.replace("0.9", "9"), "row 2, confidence is '9'"),
+        (CLEAN.replace("1.5", "1,5"), "Expected 5 fields in line 2"),
+        (CLEAN.replace("id,", "LABEL,"), "2 columns are named 'label'"),
+        (CLEAN.replace("prediction", "guess"), "--prediction"),
+        (CLEAN.replace("0.5,,", "0.5,-1,"), "leave unknown labels empty"),
+        ("prediction,label\nPOS,1\nNEG,0\n", "--class-map"),
+        ("prediction,confidence,label\na,0.9,a\nb,0.1,a\n", "row 3, confidence .* 0.5 or more"),
+        ("prediction,prob_a,prob_b,label\nb,0.6,0.4,a\n", "another class is more probable"),
+        ("prob_a,label\n0.6,a\n", "two or more"),
+    ],
+)
+def test_an_unclear_file_gets_a_message_that_names_the_cause(tmp_path, text, message):
+    (tmp_path / "in.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "in.csv")
+
+
+def test_text_never_becomes_a_formula(tmp_path):
+    frame = pd.DataFrame({"=name": ["=1+1", "@a", "-2+3", "-2.5", "007"]})
+    write_table(tmp_path / "out.csv", [frame])
+    assert (tmp_path / "out.csv").read_text().split() == [
+        "'=name",
+        "'=1+1",
+        "'@a",
+        "'-2+3",
+        "-2.5",
+        "007",
+    ]
+    write_table(tmp_path / "out.xlsx", [frame])
+    column = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"]
+    assert [(cell.value, cell.data_type) for cell in column] == [
+        (text, "s") for text in ["=name", *frame["=name"]]
+    ]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.text('ab ,;"\t\r\n=-0é', max_size=6),
+            st.floats(allow_nan=False, allow_infinity=False),
+        ),
+        min_size=1,
+        max_size=5,
+    ),
+    st.sampled_from([".csv", ".tsv", ".parquet", ".jsonl"]),
+)
+def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
+    path = tmp_path_factory.mktemp("table") / f"table{suffix}"
+    write_table(path, [pd.DataFrame(rows, columns=["text", "emb_0"])])
+    frame = pd.concat(read_table(path, Columns().is_header).pieces)
+    texts, numbers = map(cells.text, frame["text"]), cells.numbers(frame[["emb_0"]])[:, 0]
+    assert list(zip(texts, numbers, strict=True)) == rows
