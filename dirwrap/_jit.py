@@ -13,7 +13,8 @@ R = TypeVar("R")
 # XLA stops at 256 bits unless asked. Processors without 512-bit vectors ignore the request.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
-with jax.ensure_compile_time_eval():
+# Names load lazily, so this module may first be imported in the middle of a trace.
+with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
 
 
