@@ -9,9 +9,9 @@ alone, so they are tabulated once and shared by all draws. Logarithms are in bas
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -49,9 +49,12 @@ def table(alpha: Array, unit: Array) -> Table:
 
 def slope_table(alpha: Array) -> Table:
     """Tabulate the derivative of `log2(Gamma(alpha))` in α, at fixed noise."""
-    ones = jnp.ones_like(alpha)
-    _, slopes = jax.jvp(lambda alpha: _quantile(alpha, ones), (alpha,), (ones,))
-    return Table(slopes, -(jnp.maximum(alpha, _SMALLEST_SLOPED_ALPHA) ** -2))
+    # Written out, because Mosaic GPU cannot lower the sums that `jax.jvp` makes.
+    scale = lax.rsqrt(alpha + 1)
+    derivatives = ([(power + 1) * c for power, c in enumerate(row)] for row in QUANTILE)
+    first, *rest = (-0.5 * scale**3 * polynomial(row, scale) for row in derivatives)
+    slopes = (first + LOG2_E / (alpha + 1), *rest)
+    return Table(slopes, -1 / jnp.maximum(alpha, _SMALLEST_SLOPED_ALPHA) ** 2)
 
 
 def _quantile(alpha: Array, unit: Array) -> tuple[Array, ...]:
@@ -61,12 +64,14 @@ def _quantile(alpha: Array, unit: Array) -> tuple[Array, ...]:
     return (first + LOG2_E * jnp.log(shape / unit), *rest)
 
 
-def noise(first_word: Array, second_word: Array) -> Noise:
+def noise(
+    first_word: Array, second_word: Array, *, sqrt: Callable[[Array], Array] = jnp.sqrt
+) -> Noise:
     """Turn 64 random bits into the two random inputs of one variate."""
     centred = bits.signed_uniform(first_word)
     squared = -log2((1 - centred) * (1 + centred))
     # ±sqrt(-log2(1 - v²)) is nearly proportional to the normal quantile, and far cheaper.
-    magnitude = jnp.sqrt(squared)
+    magnitude = sqrt(squared)
     deviate = jnp.where(centred < 0, -magnitude, magnitude)
     # Near the median 1 - v² has lost the digits of v, and the transform is linear anyway.
     deviate = jnp.where(centred * centred < 4e-4, math.sqrt(LOG2_E) * centred, deviate)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from dirwrap.sampling import bits, gamma
 from dirwrap.sampling.elementary import exp2
@@ -59,7 +59,7 @@ class Components(NamedTuple):
 class Draw(NamedTuple):
     """A point on the simplex, with the steps that led to it."""
 
-    words: Words
+    noise: Callable[[], gamma.Noise]
     log_gamma: Array
     largest: Array
     point: Array
@@ -80,24 +80,34 @@ def components(
 ) -> Components:
     """Do all the work that does not depend on the number of draws."""
     # Measuring a row in units of its largest α keeps the digits in which large variates differ.
-    unit = lax.stop_gradient(block.class_max(alpha) + 1)
+    unit = block.class_max(alpha) + 1
     floor = None if log_floor is None else gamma.LOG2_E * (log_floor - jnp.log(unit))
     slopes = gamma.slope_table(alpha) if sloped or cotangent is not None else None
     return Components(counter, gamma.table(alpha, unit), floor, slopes, cotangent)
 
 
-def draw(block: Block, seed: bits.Seed, parts: Components, draw_index: Array) -> Draw:
+def draw(
+    block: Block,
+    seed: bits.Seed,
+    parts: Components,
+    draw_index: Array,
+    *,
+    sqrt: Callable[[Array], Array] = jnp.sqrt,
+) -> Draw:
     """`softmax(max(log Gamma(α), floor))`, as a function of the seed and the two indices alone."""
     words = block.stage_words(lambda: bits.threefry(seed, parts.counter, draw_index))
 
+    def noise() -> gamma.Noise:
+        return gamma.noise(*words(), sqrt=sqrt)
+
     def floored() -> Array:
-        variate = gamma.evaluate(parts.table, gamma.noise(*words()))
+        variate = gamma.evaluate(parts.table, noise())
         return variate if parts.floor is None else jnp.maximum(variate, parts.floor)
 
     log_gamma = block.stage(floored)
     largest = block.class_max(log_gamma)
     weight = block.stage(lambda: exp2(log_gamma - largest))
-    return Draw(words, log_gamma, largest, weight * (1 / block.class_sum(weight)))
+    return Draw(noise, log_gamma, largest, weight * (1 / block.class_sum(weight)))
 
 
 def mean_terms(block: Block, parts: Components, draw: Draw) -> tuple[Array, ...]:
@@ -134,7 +144,7 @@ def log_gamma_slopes(block: Block, parts: Components, draw: Draw) -> tuple[Array
     """Derivatives of the floored natural log-gamma in α and, if there is one, in the floor."""
     slopes = parts.slopes
     assert slopes is not None
-    slope = block.stage(lambda: gamma.evaluate(slopes, gamma.noise(*draw.words())) / gamma.LOG2_E)
+    slope = block.stage(lambda: gamma.evaluate(slopes, draw.noise()) / gamma.LOG2_E)
     if parts.floor is None:
         return (slope,)
     above = (draw.log_gamma > parts.floor).astype(jnp.float32)
