@@ -108,21 +108,21 @@ def test_zero_concentrations_give_exact_zeros(key):
     assert_mean(points[:, 0], 0.09 / 0.175)
 
 
-def test_the_floor_gives_the_papers_wrongly_labelled_point(key):
+def test_the_floor_gives_the_papers_wrongly_labelled_point(key, fused):
     p = np.array([1.13e-3, 0.99887, 8.86e-24])
-    scores = dirwrap.dirichlet_scores(key, 1.06e-4 * p, DRAWS, log_floor=PAPER_LOG_FLOOR)
+    scores = fused.scores(key, 1.06e-4 * p, DRAWS, log_floor=PAPER_LOG_FLOOR)
     np.testing.assert_allclose(scores.mean, [0.330, 0.339, 0.330], atol=1.5e-3)
     assert scores.entropy == pytest.approx(1.098, abs=1e-3)
-    np.testing.assert_allclose(dirwrap.dirichlet_mean(key, 1.06e-4 * p, DRAWS), p, atol=4e-4)
+    np.testing.assert_allclose(fused.mean(key, 1.06e-4 * p, DRAWS), p, atol=4e-4)
 
 
 @pytest.mark.parametrize(("classes", "beta", "top"), [(3, 0.01, 0.72), (1000, 0.0115, 0.60)])
-def test_the_floor_spreads_a_one_hot_row(key, classes, beta, top):
+def test_the_floor_spreads_a_one_hot_row(key, fused, classes, beta, top):
     alpha = beta * np.eye(classes)[1]
-    mean = dirwrap.dirichlet_mean(key, alpha, 50_000, log_floor=PAPER_LOG_FLOOR)
+    mean = fused.mean(key, alpha, 50_000, log_floor=PAPER_LOG_FLOOR)
     assert mean[1] == pytest.approx(top, abs=0.015)
 
 
-def test_tied_classes_share_a_vote(key):
-    scores = dirwrap.dirichlet_scores(key, 1e-4 * np.eye(3), DRAWS, log_floor=PAPER_LOG_FLOOR)
+def test_tied_classes_share_a_vote(key, fused):
+    scores = fused.scores(key, 1e-4 * np.eye(3), DRAWS, log_floor=PAPER_LOG_FLOOR)
     np.testing.assert_allclose(scores.variation_ratio, 0.661, atol=2e-3)

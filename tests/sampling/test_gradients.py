@@ -21,18 +21,18 @@ def test_second_moment_and_its_derivative(key, differentiate):
     assert differentiate(moment)(1.0) == pytest.approx(-0.105, abs=1e-3)
 
 
-def test_jacobian_of_the_mean_is_analytic(key):
+def test_jacobian_of_the_mean_is_analytic(key, fused):
     alpha = np.array([[0.05, 0.1, 0.2], [0.5, 1.0, 2.5], [300.0, 40.0, 900.0]], np.float32)
-    gradient = jax.grad(lambda a: dirwrap.dirichlet_mean(key, a, 2_000_000)[:, 0].sum())(alpha)
+    gradient = jax.grad(lambda a: fused.mean(key, a, 2_000_000)[:, 0].sum())(alpha)
     total = alpha.sum(axis=-1, keepdims=True)
     np.testing.assert_allclose(gradient, (np.eye(3)[0] - alpha[:, :1] / total) / total, rtol=0.02)
 
 
-def test_floored_gradient_matches_the_closed_form(key):
+def test_floored_gradient_matches_the_closed_form(key, fused):
     def top(beta, lift):
         floor = PAPER_LOG_FLOOR + lift * jnp.array([0.0, 1.0, 0.0])
         alpha = beta * jnp.array([1.0, 0.0, 0.0])
-        return dirwrap.dirichlet_mean(key, alpha, 2_000_000, log_floor=floor)[0]
+        return fused.mean(key, alpha, 2_000_000, log_floor=floor)[0]
 
     def closed_form(beta, lift):
         spread = 2 + jnp.exp(lift)
@@ -44,7 +44,7 @@ def test_floored_gradient_matches_the_closed_form(key):
 
 
 @pytest.mark.parametrize("shape", [(3, 37, 5), (70, 5, 3), (2, 3, 200)])
-def test_fused_gradient_is_that_of_the_draws(key, shape):
+def test_fused_gradient_is_that_of_the_draws(key, fused, shape):
     rows, num_samples, classes = shape
     alpha, floor, weights = jax.random.uniform(key, (3, rows, classes), minval=0.05)
 
@@ -54,13 +54,14 @@ def test_fused_gradient_is_that_of_the_draws(key, shape):
 
         return jax.grad(loss, (0, 1))(alpha, -3 * floor)
 
-    np.testing.assert_allclose(gradient(dirwrap.dirichlet_mean), gradient(mean_of_draws), atol=2e-5)
+    np.testing.assert_allclose(gradient(fused.mean), gradient(mean_of_draws), atol=2e-5)
 
 
-@pytest.mark.parametrize("mean", [dirwrap.dirichlet_mean, mean_of_draws])
+@pytest.mark.parametrize("stored", [False, True])
 @pytest.mark.parametrize("log_floor", [None, PAPER_LOG_FLOOR])
 @pytest.mark.parametrize("transform", [jax.jit, lambda f: f], ids=["jit", "eager"])
-def test_extreme_concentrations_stay_finite(key, mean, log_floor, transform):
+def test_extreme_concentrations_stay_finite(key, fused, stored, log_floor, transform):
+    mean = mean_of_draws if stored else fused.mean
     alpha = jnp.array([[2.5e-37, 2.39, 3.99], [0, 1, 0], [1e-30, 2e-30, 0], [1e6, 1e-20, 1e6]])
 
     def loss(alpha):
@@ -71,7 +72,7 @@ def test_extreme_concentrations_stay_finite(key, mean, log_floor, transform):
     assert np.isfinite(gradient).all()
 
 
-def test_entropy_has_a_finite_gradient_beside_empty_classes(key):
+def test_entropy_has_a_finite_gradient_beside_empty_classes(key, fused):
     alpha = jnp.array([1.0, 3.0, 0.0])
-    gradient = jax.grad(lambda a: dirwrap.dirichlet_scores(key, a, 200_000).entropy)(alpha)
+    gradient = jax.grad(lambda a: fused.scores(key, a, 200_000).entropy)(alpha)
     np.testing.assert_allclose(gradient, np.log(3) * np.array([3, -1, 0]) / 16, atol=3e-3)

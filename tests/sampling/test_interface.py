@@ -24,13 +24,13 @@ def reference_draws(key, alpha, num_samples, log_floor):
 @pytest.mark.parametrize(
     "shape", [(1, 1, 1), (1, 70_001, 3), (131, 301, 7), (9001, 3, 10), (37, 21, 333), (7, 900, 41)]
 )
-def test_tiles_do_not_change_the_stream(key, shape):
+def test_tiles_do_not_change_the_stream(key, fused, shape):
     rows, num_samples, classes = shape
     alpha = jax.random.uniform(key, (rows, classes), minval=0.2, maxval=3)
     expected = np.float64(jax.jit(reference_draws, static_argnums=2)(key, alpha, num_samples, -4.0))
     draws = dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=-4.0)
     np.testing.assert_allclose(draws, expected, atol=5e-6)
-    scores = dirwrap.dirichlet_scores(key, alpha, num_samples, log_floor=-4.0)
+    scores = fused.scores(key, alpha, num_samples, log_floor=-4.0)
     np.testing.assert_allclose(scores.mean, expected.mean(axis=0), atol=5e-6)
     votes = (expected == expected.max(axis=-1, keepdims=True)).mean(axis=0)
     assert np.median(np.abs(scores.variation_ratio - (1 - votes.max(axis=-1)))) < 1e-4
@@ -87,12 +87,12 @@ def test_the_dtype_moves_neither_draws_nor_floor(key, dtype):
     np.testing.assert_allclose(gradient, expected_gradient, rtol=0.01)
 
 
-def test_an_invalid_row_is_nan_alone(key):
+def test_an_invalid_row_is_nan_alone(key, fused):
     alpha = jnp.array([[1, 2], [-0.5, 2], [jnp.nan, 2], [0, 0], [-3, 2], [3, 4]])
     invalid = np.array([False, True, True, True, True, False])
     draws = jax.jit(dirwrap.sample_dirichlet, static_argnums=2)(key, alpha, 20)
     np.testing.assert_array_equal(np.isnan(draws), np.broadcast_to(invalid[:, None], draws.shape))
-    for field in dirwrap.dirichlet_scores(key, alpha, 20):
+    for field in fused.scores(key, alpha, 20):
         np.testing.assert_array_equal(np.isnan(field).reshape(6, -1).all(axis=1), invalid)
 
 

@@ -1,0 +1,165 @@
+"""The kernels against XLA: on their own hardware where it is present, and interpreted elsewhere."""
+
+import functools
+import subprocess
+import sys
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+import dirwrap
+from dirwrap.sampling import backends, gpu, kernel, simplex, xla
+
+KERNELS = {"mosaic_gpu": "cuda", "mosaic_tpu": "tpu"}
+
+
+def interpret_gpu_kernel(body, *, out_type, grid, grid_names, compiler_params):
+    """Run each block in turn on plain references. Memory that no block writes stays NaN."""
+
+    def run(*operands):
+        refs = jax.tree.map(jax.new_ref, operands)
+        outs = [jax.new_ref(jnp.full(out.shape, jnp.nan, out.dtype)) for out in out_type]
+
+        def run_block(flat, _):
+            position = dict(zip(grid_names, jnp.unravel_index(flat, grid), strict=True))
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(lax, "axis_index", position.__getitem__)
+                body(*refs, *outs)
+
+        lax.fori_loop(0, np.prod(grid), run_block, None)
+        return tuple(out[...] for out in outs)
+
+    return run
+
+
+@pytest.fixture(params=KERNELS)
+def name(request, monkeypatch):
+    """The name of a kernel that can be called on this device."""
+    if backends.obstacle(request.param):
+        monkeypatch.setattr(backends, "obstacle", lambda _: None)
+        monkeypatch.setattr(pl, "pallas_call", functools.partial(pl.pallas_call, interpret=True))
+        # The Mosaic GPU interpreter of jax 0.10 has no layouts. They only place values in threads.
+        monkeypatch.setattr(plgpu, "kernel", interpret_gpu_kernel)
+        monkeypatch.setattr(plgpu, "layout_cast", lambda x, layout: x)
+        monkeypatch.setattr(
+            plgpu, "broadcasted_iota", lambda *args, layout: lax.broadcasted_iota(*args)
+        )
+        monkeypatch.setattr(gpu, "_load", lambda ref, layout: ref[...])
+        monkeypatch.setattr(gpu, "_store", lambda ref, value: ref.__setitem__(..., value))
+    return request.param
+
+
+def random_rows(key, num_rows, classes, *, floored, sloped):
+    alpha, floor, cotangent = jax.random.uniform(key, (3, num_rows, classes), minval=0.05)
+    return simplex.Rows(
+        seed=tuple(jax.random.bits(key, (2,))),
+        first_row=jnp.uint32(2**31 // classes - 1),  # the counter crosses int32's limit
+        alpha=alpha,
+        log_floor=-3 * floor if floored else None,
+        cotangent=cotangent if sloped else None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("statistic", "num_samples", "num_rows", "classes", "floored"),
+    [
+        (simplex.mean_terms, 1, 301, 3, False),
+        (simplex.score_terms, 70_001, 2, 2, True),
+        (simplex.score_terms, 21, 5, 1001, False),
+        (simplex.gradient_terms, 37, 131, 11, True),
+        (simplex.gradient_terms, 301, 3, 100, False),
+    ],
+)
+def test_kernels_sum_the_same_stream(key, name, statistic, num_samples, num_rows, classes, floored):
+    sloped = statistic is simplex.gradient_terms
+    rows = random_rows(key, num_rows, classes, floored=floored, sloped=sloped)
+    ours, expected = (
+        np.array(jax.jit(backend, static_argnums=(0, 2))(statistic, rows, num_samples))
+        for backend in (backends.choose(name), xla.totals)
+    )
+    np.testing.assert_allclose(ours / num_samples, expected / num_samples, rtol=1e-4, atol=2e-6)
+
+
+def test_vmap_and_grad(key, name):
+    keys, alpha = jax.random.split(key, 2), jax.random.uniform(key, (2, 3, 3)) + 0.1
+
+    def values_and_gradients(implementation):
+        def entropy(alpha, key):
+            scores = dirwrap.dirichlet_scores(key, alpha, 50, implementation=implementation)
+            return scores.entropy.sum()
+
+        return jax.jit(jax.vmap(jax.value_and_grad(entropy)))(alpha, keys)
+
+    for ours, expected in zip(values_and_gradients(name), values_and_gradients("xla"), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+def test_invalid_rows_and_tied_votes_ignore_the_padding(key, name):
+    alpha = jnp.array([[1e-4] + [0] * 10, [-1] + [1] * 10, [jnp.nan] * 11, [0] * 11, [2] * 11])
+    ours, expected = (
+        dirwrap.dirichlet_scores(key, alpha, 99, log_floor=-87.0, implementation=implementation)
+        for implementation in (name, "xla")
+    )
+    np.testing.assert_array_equal(np.isnan(ours.entropy), [False, True, True, False, False])
+    for field, expected_field in zip(ours, expected, strict=True):
+        np.testing.assert_allclose(field, expected_field, atol=1e-5)
+
+
+def test_too_many_classes_are_refused(key, name):
+    with pytest.raises(ValueError, match="at most 4096; use implementation='xla'"):
+        dirwrap.dirichlet_mean(key, np.ones(kernel.MOST_CLASSES + 1), 5, implementation=name)
+
+
+@pytest.mark.parametrize(("kernel_name", "platform"), KERNELS.items())
+@pytest.mark.parametrize(
+    ("num_samples", "num_rows", "classes", "x64"),
+    [(1, 301, 3, True), (2**31 - 1, 1, 10, False), (20, 9, 300, False)],
+)
+def test_kernels_lower(
+    key, monkeypatch, kernel_name, platform, num_samples, num_rows, classes, x64
+):
+    monkeypatch.setattr(backends, "obstacle", lambda _: None)
+
+    def entropy(alpha, key):
+        return dirwrap.dirichlet_scores(
+            key, alpha, num_samples, log_floor=-87.0, implementation=kernel_name
+        ).entropy.sum()
+
+    alpha, keys = np.ones((2, num_rows, classes), np.float32), jax.random.split(key)
+    with jax.enable_x64(x64):
+        traced = jax.jit(jax.vmap(jax.value_and_grad(entropy))).trace(alpha, keys)
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+    target = {"cuda": "mosaic_gpu", "tpu": "tpu_custom_call"}[platform]
+    assert text.count(f"custom_call @{target}") == 2  # forward and backward
+
+
+@pytest.mark.parametrize(
+    ("kernel_name", "device", "message"),
+    [
+        ("mosaic_gpu", {"platform": "cpu"}, "needs an NVIDIA GPU.*'some device'"),
+        ("mosaic_gpu", {"platform": "gpu", "compute_capability": "gfx942"}, "an NVIDIA GPU"),
+        ("mosaic_gpu", {"platform": "gpu", "compute_capability": "8.9"}, r"Hopper.*\(8\.9\)"),
+        ("mosaic_tpu", {"platform": "gpu"}, "needs a TPU"),
+        ("triton", {"platform": "gpu"}, "use None or one of"),
+    ],
+)
+def test_a_back_end_that_cannot_run_says_why(key, monkeypatch, kernel_name, device, message):
+    device = types.SimpleNamespace(device_kind="some device", **device)
+    monkeypatch.setattr(backends, "get_default_device", lambda: device)
+    with pytest.raises(ValueError, match=message):
+        dirwrap.dirichlet_mean(key, np.ones(3), 5, implementation=kernel_name)
+
+
+def test_the_automatic_choice_does_not_import_pallas():
+    script = (
+        "import sys; from dirwrap.sampling import api, backends, xla;"
+        "assert backends.choose(None) is xla.totals;"
+        "sys.exit('jax.experimental.pallas' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
