@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench compile gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/dirwrap demo
@@ -19,9 +19,25 @@ lint: $(VENV)/.installed-lint
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks
 
+# Compiles for NVIDIA cards without one. x86-64 Linux only.
+compile: $(VENV)/.installed-cuda-compiler
+	PYTHONPATH=$(VENV)/cuda JAX_PLATFORMS=cpu DIRWRAP_REQUIRE_CUDA=1 \
+		$(BIN)/pytest -q tests/sampling/test_compilation.py
+
+# The exception: it installs nothing, and uses the CUDA build of JAX that PYTHON already has.
+gpu:
+	PYTHON=$(PYTHON) .ci/gpu
+
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
+	touch $@
+
+# Kept off the usual path, where JAX would warn of the missing card at every start.
+$(VENV)/.installed-cuda-compiler: $(VENV)/.installed-test
+	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
+	$(BIN)/pip install -q --no-deps --upgrade --target $(VENV)/cuda \
+		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
 	touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed
