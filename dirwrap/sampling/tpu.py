@@ -19,6 +19,7 @@ from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 _REGISTER = (1, 8, 128)  # a vector register spans the last two axes
 _FEWEST_REGISTERS = 8  # a block of fewer leaves the pipeline waiting for its own results
 _MOST_REGISTERS = 32
+_FEW_ROWS = 512
 
 
 class _Block(kernel.Block):
@@ -74,7 +75,9 @@ def _blocks(problem: Size) -> Iterator[_Block]:
         size[CLASSES] *= registers
         if first != CLASSES:
             size[first] = min(pieces(_FEWEST_REGISTERS, registers), problem[first])
-        if registers <= _MOST_REGISTERS or third == CLASSES:
+        fits = registers <= _MOST_REGISTERS or third == CLASSES
+        # With the draws last, every entry of an operand is padded to a whole row of lanes.
+        if fits and (third != DRAWS or problem.rows <= _FEW_ROWS):
             yield _Block(Size(*size), order)
 
 

@@ -72,7 +72,7 @@ def value_and_gradient(key, alpha, num_samples, implementation):
 
 
 def compile_for(device, operation, shape, num_samples, implementation):
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.NamedSharding(jax.sharding.Mesh([device], "card"), jax.P())
     key = jax.ShapeDtypeStruct((2,), jnp.uint32, sharding=sharding)
     alpha = jax.ShapeDtypeStruct(shape, jnp.float32, sharding=sharding)
     with jax.default_device(device):

@@ -111,6 +111,15 @@ def test_invalid_rows_and_tied_votes_ignore_the_padding(key, name):
         np.testing.assert_allclose(field, expected_field, atol=1e-5)
 
 
+def test_every_gpu_layout_gives_a_thread_its_share_of_one_row():
+    blocks = list(gpu._blocks(7, sloped=False))
+    assert {block.class_threads for block in blocks} == {1, 2, 4, 8, 16, 32, 128}
+    for block in blocks:
+        registers = block.layout.to_mgpu().registers_shape(block.shape)
+        assert registers[:2] == (1, 1)
+        assert np.prod(registers) == -(-7 // block.class_threads)
+
+
 def test_too_many_classes_are_refused(key, name):
     with pytest.raises(ValueError, match="at most 4096; use implementation='xla'"):
         dirwrap.dirichlet_mean(key, np.ones(kernel.MOST_CLASSES + 1), 5, implementation=name)
