@@ -1,0 +1,1 @@
+"""Bayesian assessment of a black box from few labels (Ji et al. 2019)."""

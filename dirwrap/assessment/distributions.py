@@ -1,0 +1,85 @@
+"""Posteriors that summarise themselves by `.mean` and `.interval(mass)`, in NumPy."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+from scipy import special
+
+from dirwrap._checks import InputError
+from dirwrap.assessment.pool import require_count
+from dirwrap.sampling.api import sample_beta
+
+
+class Interval(NamedTuple):
+    """An equal-tailed credible interval."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Beta(NamedTuple):
+    """Independent distributions of `offset + x`, where `x ~ Beta(a, b)`."""
+
+    a: np.ndarray
+    b: np.ndarray
+    offset: np.ndarray | float = 0.0
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.offset + self.a / (self.a + self.b)
+
+    def interval(self, mass: float = 0.95) -> Interval:
+        """The exact interval that leaves `(1 - mass) / 2` on each side."""
+        return Interval(*(self.offset + special.betaincinv(self.a, self.b, q) for q in tails(mass)))
+
+    def sample(self, key: Array, num_samples: int) -> np.ndarray:
+        """Draws, `[num_samples, *batch]`."""
+        draws = sample_beta(key, self.a, self.b, require_count("num_samples", num_samples))
+        return np.asarray(draws) + np.asarray(self.offset, np.float32)
+
+    def select(self, groups: int | np.ndarray) -> "Beta":
+        """The posterior of one group, or of some."""
+        return Beta(*(field[groups] for field in np.broadcast_arrays(*self)))
+
+
+class Dirichlet(NamedTuple):
+    """One Dirichlet distribution along the last axis of `alpha`, for each row."""
+
+    alpha: np.ndarray
+
+    @property
+    def marginals(self) -> Beta:
+        return Beta(self.alpha, self.alpha.sum(axis=-1, keepdims=True) - self.alpha)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.marginals.mean
+
+    def interval(self, mass: float = 0.95) -> Interval:
+        """Each entry's exact interval."""
+        # Most entries of a large matrix share their counts, and a quantile is slow.
+        a, b, _ = self.marginals
+        pairs, where = np.unique(a + 1j * b, return_inverse=True)
+        return Interval(*(end[where] for end in Beta(pairs.real, pairs.imag).interval(mass)))
+
+
+class Draws(NamedTuple):
+    """A posterior known by its draws, `[num_samples, *batch]`."""
+
+    values: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.values.mean(axis=0, dtype=float)
+
+    def interval(self, mass: float = 0.95) -> Interval:
+        """The interval that leaves `(1 - mass) / 2` of the draws on each side."""
+        return Interval(*np.quantile(self.values, tails(mass), axis=0))
+
+
+def tails(mass: float) -> tuple[float, float]:
+    """The probabilities below the two ends of an equal-tailed interval."""
+    if not 0 < mass < 1:
+        raise InputError(f"mass is {mass}; use a number between 0 and 1, such as 0.95.")
+    return (1 - mass) / 2, (1 + mass) / 2

@@ -1,0 +1,74 @@
+"""Monte Carlo ranks of groups."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from dirwrap import _checks
+from dirwrap._checks import InputError, Values
+from dirwrap.assessment.distributions import Beta, Interval, tails
+from dirwrap.assessment.pool import require_count
+
+_DRAWS_AT_ONCE = 2**21  # of single values, which bounds the memory
+
+
+class Ranks(NamedTuple):
+    """`probability[g, r]` is the chance that `r` groups have a lower value than group `g`."""
+
+    probability: np.ndarray
+
+    @property
+    def lowest(self) -> np.ndarray:
+        """The chance that each group has the lowest value: the least accurate, or least biased."""
+        return self.probability[:, 0]
+
+    @property
+    def highest(self) -> np.ndarray:
+        """The chance that each group has the highest value."""
+        return self.probability[:, -1]
+
+    def interval(self, mass: float = 0.95) -> Interval:
+        """Each group's range of ranks, where 1 is the lowest. A group left out has rank 0."""
+        cumulative = self.probability.cumsum(axis=1)
+        ranked = cumulative[:, -1] > 0
+        return Interval(*(ranked * (1 + (cumulative < q).sum(axis=1)) for q in tails(mass)))
+
+
+def rank_groups(
+    key: Array, posterior: Beta, *, among: Values | None = None, num_samples: int = 10_000
+) -> Ranks:
+    """The posterior of each group's rank, from joint draws.
+
+    Args:
+        key: A JAX random key.
+        posterior: `[G]` accuracies, recalls or biases.
+        among: `[G]`; whether to rank the group. Leave out those without rows, such as classes
+            never predicted, or their wide prior will win at both ends.
+        num_samples: The number of draws.
+
+    Example:
+        >>> posterior = Beta(np.array([10, 50, 90]), np.array([90, 50, 10]))
+        >>> ranks = rank_groups(jax.random.key(0), posterior)
+        >>> print(ranks.lowest, ranks.interval(0.95).high)
+        [1. 0. 0.] [1 2 3]
+    """
+    means = _checks.numbers("posterior", posterior.mean, ndim=1)
+    among = np.ones(len(means), bool) if among is None else _checks.flags("among", among)
+    _checks.same_length(posterior=means, among=among)
+    if not (size := int(among.sum())):
+        raise InputError("among selects no group; select at least one.")
+    posterior = posterior.select(among)
+    parts = -(-require_count("num_samples", num_samples) * size // _DRAWS_AT_ONCE)
+    length = -(-num_samples // parts)
+    counts = np.zeros((size, size))  # [rank, group]
+    for part, part_key in enumerate(jax.random.split(key, parts)):
+        draws = posterior.sample(part_key, length)[: max(num_samples - part * length, 0)]
+        # NumPy sorts many times faster than XLA does on a CPU.
+        cells = np.argsort(draws, axis=1)
+        cells += size * np.arange(size)
+        counts += np.bincount(cells.ravel(), minlength=size**2).reshape(size, size)
+    probability = np.zeros((len(among), size))
+    probability[among] = counts.T / num_samples
+    return Ranks(probability)
