@@ -231,7 +231,7 @@ def _simulate(
         chosen = selection.choose(rule, clock, belief, leading, tally.rows - tally.labelled)
         seen, own_prior = jax.tree.map(lambda field: at(field, chosen), (tally, prior))
         # Revealing a random unlabelled row is a draw from an urn, so no rows need be stored.
-        _, luck = clock.run_uniforms(num_runs)
+        luck = clock.uniform(selection.LABEL_STREAM, num_runs)
         right = luck * (seen.rows - seen.labelled) < truth.right[chosen] - seen.right
         seen = seen._replace(labelled=seen.labelled + 1, right=seen.right + right)
 

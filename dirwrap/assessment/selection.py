@@ -4,6 +4,7 @@ Each target turns a class's accuracy into a score, and the classes sought have t
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -21,7 +22,8 @@ Target = Literal["least_accurate", "most_accurate", "most_biased"]
 Strategy = Literal["auto", "thompson", "random", "uniform"]
 
 # Independent streams of random words at every step.
-_RIGHT, _WRONG, _CLASS, _RUN = _STREAMS = range(4)
+_RIGHT, _WRONG, _COMPONENT, _RACE, _COIN, LABEL_STREAM = _STREAMS = range(6)
+_NEGLIGIBLE = 1e-30
 
 
 class Rule(NamedTuple):
@@ -57,10 +59,8 @@ class Clock(NamedTuple):
         counter = lax.iota(jnp.uint32, count)
         return bits.threefry(self.seed, counter, self.step * len(_STREAMS) + stream)
 
-    def run_uniforms(self, num_runs: int) -> tuple[Array, Array]:
-        """Two uniforms a run: one for the rule, and one for a simulated label."""
-        first, second = self.words(_RUN, num_runs)
-        return bits.uniform(first), bits.uniform(second)
+    def uniform(self, stream: int, count: int) -> Array:
+        return bits.uniform(self.words(stream, count)[0])
 
 
 def score(target: Target, accuracy: AnyArray, confidence: AnyArray) -> AnyArray:
@@ -102,49 +102,89 @@ def leaders(belief: Belief, top: int) -> Array:
 
 def choose(rule: Rule, clock: Clock, belief: Belief, leading: Array, available: Array) -> Array:
     """The class to label next in each run, among those with `available` rows."""
-    coin, _ = clock.run_uniforms(len(available))
-    draws = _elementwise(functools.partial(_draw, rule, clock), belief, available)
     if rule.strategy == "auto":
-        return _leader_or_challenger(draws, belief.variance, leading, coin)
-    if rule.strategy == "thompson" and rule.top > 1:
-        choices = jnp.minimum((available > 0).sum(axis=1), rule.top)
-        return at(_best(draws, rule.top), (coin * choices).astype(jnp.int32))
-    return _argmax(draws)
+        return _leader_or_challenger(rule, clock, belief, leading, available)
+    if rule.strategy == "thompson":
+        return _thompson(rule, clock, belief, available)
+    return _race(clock, available if rule.strategy == "uniform" else jnp.minimum(available, 1))
 
 
 def at(values: Array, classes: Array) -> Array:
-    """Each run's entry for its own class."""
-    return values.at[jnp.arange(len(classes)), classes].get(mode="promise_in_bounds")
+    """Each run's entries for its own `[runs]` or `[runs, top]` classes."""
+    runs = lax.broadcasted_iota(jnp.int32, classes.shape, 0)
+    return values.at[runs, classes].get(mode="promise_in_bounds")
 
 
-def _draw(rule: Rule, clock: Clock, belief: Belief, available: Array) -> Array:
-    """A random priority for each class; minus infinity if it has no rows left."""
-    uniform = bits.uniform(clock.words(_CLASS, len(available))[0])
-    if rule.strategy == "random":
-        priority = uniform
-    elif rule.strategy == "uniform":
-        # In a race of exponentials, a class wins in proportion to its rows.
-        priority = log2(uniform) / available
-    else:
-        mixture = belief.mixture
-        a, b = mixture.component(uniform) if rule.pooled else (mixture.a, mixture.b)
-        priority = belief.offset + belief.scale * _beta(clock, a, b)
-    return jnp.where(available > 0, priority, -jnp.inf)
+def _thompson(rule: Rule, clock: Clock, belief: Belief, available: Array) -> Array:
+    """One of the `top` classes in a draw from the posterior."""
+
+    def draw(belief: Belief, available: Array) -> Array:
+        share = _beta(clock, belief.mixture.a, belief.mixture.b)
+        return jnp.where(available > 0, belief.offset + belief.scale * share, -jnp.inf)
+
+    best = _best(_elementwise(draw, belief, available), rule.top)
+    if rule.top == 1:
+        return best[:, 0]
+    choices = jnp.minimum((available > 0).sum(axis=1), rule.top)
+    return at(best, (clock.uniform(_COIN, len(best)) * choices).astype(jnp.int32))
 
 
-def _leader_or_challenger(draws: Array, variance: Array, leading: Array, coin: Array) -> Array:
-    """The weakest leader or the strongest of the rest, with odds as their variances."""
-    classes = lax.broadcasted_iota(jnp.int32, draws.shape, 1)
-    leads = functools.reduce(jnp.logical_or, (classes == one[:, None] for one in leading.T))
-    leader = leading[:, 0]
-    if leading.shape[1] > 1:
-        leader = _argmax(jnp.where(leads & (draws > -jnp.inf), -draws, -jnp.inf))
-    challenger = _argmax(jnp.where(leads, -jnp.inf, draws))
-    has_leader = at(leads, leader) & (at(draws, leader) > -jnp.inf)
-    has_challenger = ~at(leads, challenger) & (at(draws, challenger) > -jnp.inf)
-    doubt, rival_doubt = at(variance, leader), at(variance, challenger)
-    prefer_leader = coin * (doubt + rival_doubt) < doubt
+def _leader_or_challenger(
+    rule: Rule, clock: Clock, belief: Belief, leading: Array, available: Array
+) -> Array:
+    """The weakest leader in a draw, or another class with odds as its chance of beating that."""
+
+    def draw(belief: Belief) -> Array:
+        a, b = belief.mixture.component(clock.uniform(_COMPONENT, len(belief.mean)))
+        return belief.offset + belief.scale * _beta(clock, a, b)
+
+    def threat(belief: Belief, bar: Array, available: Array, eligible: Array) -> Array:
+        chance = _chance_above(belief, bar, rising=rule.target == "most_accurate")
+        return jnp.where(eligible, chance + _NEGLIGIBLE * (available > 0), 0)
+
+    draws = _elementwise(draw, jax.tree.map(lambda field: at(field, leading), belief))
+    leader = at(leading, _argmax(jnp.where(at(available, leading) > 0, -draws, -jnp.inf)))
+    has_leader = at(available, leader) > 0
+    bar = jnp.broadcast_to(draws.min(axis=1, keepdims=True), available.shape)
+    classes = lax.broadcasted_iota(jnp.int32, available.shape, 1)
+    eligible = functools.reduce(jnp.logical_and, (classes != one[:, None] for one in leading.T))
+    # A class with no rows left can still be the reason to label the leader.
+    eligible &= (available > 0) | has_leader[:, None]
+    challenger = _race(clock, _elementwise(threat, belief, bar, available, eligible))
+    has_challenger = at(eligible, challenger) & (at(available, challenger) > 0)
+    # A label does most to settle a pair when it goes to the less certain of the two.
+    doubt, rival_doubt = at(belief.variance, leader), at(belief.variance, challenger)
+    prefer_leader = clock.uniform(_COIN, len(leader)) * (doubt + rival_doubt) < doubt
     return jnp.where(has_leader & (prefer_leader | ~has_challenger), leader, challenger)
+
+
+def _chance_above(belief: Belief, bar: Array, *, rising: bool) -> Array:
+    """Roughly `P(score > bar)`. Counting draws would miss the small chances, which matter most."""
+    a, b, outlier_a, outlier_b, outlier = belief.mixture
+    if not rising:
+        a, b, outlier_a, outlier_b = b, a, outlier_b, outlier_a
+    lowest, span = belief.offset + jnp.minimum(belief.scale, 0), jnp.abs(belief.scale)
+    share = (bar - lowest) / span
+    typical = (1 - outlier) * _beta_tail(a, b, share)
+    chance = typical + outlier * _beta_tail(outlier_a, outlier_b, share)
+    return jnp.where(bar < lowest, 1, jnp.where(share < 1, chance, 0))
+
+
+def _beta_tail(a: Array, b: Array, x: Array) -> Array:
+    """Roughly `P(Beta(a, b) > x)`: Chernoff's bound, with the factor that suits a normal tail."""
+    x, total = jnp.clip(x, 1e-6, 1 - 1e-6), a + b
+    surprise = jnp.maximum(a * log2(a / (total * x)) + b * log2(b / (total * (1 - x))), 0)
+    tail = exp2(-surprise) * lax.rsqrt(4 + 4 * math.pi * math.log(2) * surprise)
+    return jnp.where(total * x > a, tail, 1 - tail)
+
+
+def _race(clock: Clock, weights: Array) -> Array:
+    """A class with probability proportional to its weight: the first of exponential alarms."""
+
+    def earliness(weights: Array) -> Array:
+        return log2(clock.uniform(_RACE, len(weights))) / weights
+
+    return _argmax(_elementwise(earliness, weights))
 
 
 def _beta(clock: Clock, a: Array, b: Array) -> Array:
@@ -160,7 +200,7 @@ def _beta(clock: Clock, a: Array, b: Array) -> Array:
 def _elementwise(compute: Callable[..., Array], *trees: Belief | Array) -> Array:
     """Apply `compute` once, in one flat loop, which vectorises whatever the number of classes."""
     flat = jax.tree.map(jnp.ravel, trees)
-    stage = Tile(1, 1, (DRAWS, ROWS, CLASSES), on_cpu=True).stage
+    stage = Tile(1, 1, (DRAWS, ROWS, CLASSES), on_cpu=jax.default_backend() == "cpu").stage
     return stage(lambda: compute(*flat)).reshape(jax.tree.leaves(trees)[0].shape)
 
 

@@ -31,7 +31,7 @@ class Boundary(NamedTuple):
         return accepted - errors >= np.r_[self.right, np.inf][corner]
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=2048)
 def loosest_boundary(rows: int, risk: float, delta: float) -> Boundary:
     """A boundary that `rows` flips with `P(error) = risk` cross with a chance up to `delta`."""
     errors = np.unique((np.linspace(0, np.sqrt(rows * risk), _MOST_CORNERS) ** 2).astype(int))
