@@ -1,12 +1,12 @@
 from ._checks import InputError as InputError
 from ._jit import COMPILER_OPTIONS as COMPILER_OPTIONS
+from .assessment.calibration import ece_posterior as ece_posterior
+from .assessment.calibration import reliability_diagram as reliability_diagram
 from .assessment.comparison import compare_classifiers as compare_classifiers
 from .assessment.comparison import compare_groups as compare_groups
 from .assessment.groups import accuracy_posterior as accuracy_posterior
 from .assessment.groups import assess_classes as assess_classes
 from .assessment.groups import confusion_posterior as confusion_posterior
-from .assessment.groups import ece_posterior as ece_posterior
-from .assessment.groups import reliability_diagram as reliability_diagram
 from .assessment.labelling import current_answer as current_answer
 from .assessment.labelling import next_to_label as next_to_label
 from .assessment.labelling import simulate_labelling as simulate_labelling

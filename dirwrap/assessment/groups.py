@@ -3,13 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
 from dirwrap import _checks
-from dirwrap._checks import InputError, Values
-from dirwrap.assessment.distributions import Beta, Dirichlet, Draws
+from dirwrap._checks import Values
+from dirwrap.assessment.distributions import Beta, Dirichlet
 from dirwrap.assessment.pool import group_means, read_pool, require_count
-from dirwrap.metrics.calibration import confidence_bins
 
 
 class ClassAssessment(NamedTuple):
@@ -32,15 +30,6 @@ class ClassAssessment(NamedTuple):
     bias: Beta | None
 
 
-class Reliability(NamedTuple):
-    """One entry a confidence bin. An empty bin's `confidence` is its midpoint."""
-
-    rows: np.ndarray
-    labelled: np.ndarray
-    confidence: np.ndarray
-    accuracy: Beta
-
-
 def accuracy_posterior(groups: Values, correct: Values, num_groups: int) -> Beta:
     """`Beta(1 + right, 1 + wrong)` for each group of any partition. An empty one keeps the prior.
 
@@ -59,7 +48,7 @@ def accuracy_posterior(groups: Values, correct: Values, num_groups: int) -> Beta
     )
     correct = _checks.flags("correct", correct)
     _checks.same_length(groups=groups, correct=correct)
-    return _update(np.full(num_groups, 0.5), groups, correct)
+    return update(np.full(num_groups, 0.5), groups, correct)
 
 
 def assess_classes(
@@ -84,8 +73,8 @@ def assess_classes(
     pool = read_pool(predicted, confidence, labels, num_classes)
     known, correct = pool.labels >= 0, pool.labels == pool.predicted
     flat = np.full(pool.num_classes, 0.5)
-    accuracy = _update(flat, np.where(known, pool.predicted, -1), correct)
-    recall = _update(flat, pool.labels, correct)
+    accuracy = update(flat, np.where(known, pool.predicted, -1), correct)
+    recall = update(flat, pool.labels, correct)
     counts = pool.per_class(), pool.per_class(known).astype(int)
     if pool.confidence is None:
         return ClassAssessment(*counts, accuracy, recall, None, None)
@@ -93,47 +82,6 @@ def assess_classes(
     # confidence - Beta(a, b) is (confidence - 1) + Beta(b, a).
     bias = Beta(accuracy.b, accuracy.a, means - 1)
     return ClassAssessment(*counts, accuracy, recall, means, bias)
-
-
-def reliability_diagram(
-    predicted: Values, confidence: Values, labels: Values, *, num_bins: int = 10
-) -> Reliability:
-    """The posterior of accuracy in each of `num_bins` `confidence_bins`.
-
-    A bin's prior has strength 2 and is centred on the bin's midpoint, so that with no labels the
-    diagram is the diagonal. The arguments are those of `assess_classes`. The labels must be on
-    rows drawn uniformly.
-
-    Example:
-        >>> diagram = reliability_diagram([0, 0], [0.8, 0.9], [0, 1], num_bins=2)
-        >>> print(diagram.confidence.round(2), diagram.accuracy.mean)
-        [0.25 0.85] [0.25  0.625]
-    """
-    pool = read_pool(predicted, confidence, labels, None)
-    if pool.confidence is None:
-        raise InputError("A reliability diagram needs confidences; give one for each row.")
-    bins = confidence_bins(pool.confidence, num_bins=num_bins)
-    midpoints = (np.arange(num_bins) + 0.5) / num_bins
-    known = pool.labels >= 0
-    return Reliability(
-        np.bincount(bins, minlength=num_bins),
-        np.bincount(bins[known], minlength=num_bins),
-        group_means(bins, pool.confidence, midpoints),
-        _update(midpoints, np.where(known, bins, -1), pool.labels == pool.predicted),
-    )
-
-
-def ece_posterior(key: Array, diagram: Reliability, *, num_samples: int = 4000) -> Draws:
-    """Draws of `Σ_bins (rows in bin / N) · |accuracy - confidence|` from a `reliability_diagram`.
-
-    Example:
-        >>> import jax
-        >>> diagram = reliability_diagram([0] * 1000, [0.95] * 1000, [0, 1] * 500)
-        >>> print(ece_posterior(jax.random.key(0), diagram).mean.round(2))
-        0.45
-    """
-    gaps = np.abs(diagram.accuracy.sample(key, num_samples) - diagram.confidence)
-    return Draws(gaps @ (diagram.rows / diagram.rows.sum()))
 
 
 def confusion_posterior(
@@ -152,7 +100,7 @@ def confusion_posterior(
     return Dirichlet(np.diag(1 + pool.per_class(pool.labels == pool.predicted)) + pool.mistakes())
 
 
-def _update(prior_mean: np.ndarray, groups: np.ndarray, correct: np.ndarray) -> Beta:
+def update(prior_mean: np.ndarray, groups: np.ndarray, correct: np.ndarray) -> Beta:
     """Add the rows outside group -1 to priors of strength 2; a mean of 0.5 gives Beta(1, 1)."""
     counts = np.bincount(2 * (groups + 1) + correct, minlength=2 * len(prior_mean) + 2)
     wrong, right = counts[2:].reshape(-1, 2).T

@@ -11,7 +11,8 @@ from dirwrap._checks import InputError, Values
 from dirwrap.assessment.distributions import Beta, Interval, tails
 from dirwrap.assessment.pool import require_count
 
-_DRAWS_AT_ONCE = 2**21  # of single values, which bounds the memory
+_DRAWS_AT_ONCE = 2**19  # single values, so that they stay in the cache
+_SPARE_BITS = 2**29 - 1  # of a float64 that holds a float32
 
 
 class Ranks(NamedTuple):
@@ -62,13 +63,21 @@ def rank_groups(
     posterior = posterior.select(among)
     parts = -(-require_count("num_samples", num_samples) * size // _DRAWS_AT_ONCE)
     length = -(-num_samples // parts)
-    counts = np.zeros((size, size))  # [rank, group]
+    counts = np.zeros(size**2, np.int64)
     for part, part_key in enumerate(jax.random.split(key, parts)):
-        draws = posterior.sample(part_key, length)[: max(num_samples - part * length, 0)]
-        # NumPy sorts many times faster than XLA does on a CPU.
-        cells = np.argsort(draws, axis=1)
+        cells = _argsort(posterior.sample(part_key, length)[: max(num_samples - part * length, 0)])
         cells += size * np.arange(size)
-        counts += np.bincount(cells.ravel(), minlength=size**2).reshape(size, size)
+        np.add.at(counts, cells.ravel(), 1)
     probability = np.zeros((len(among), size))
-    probability[among] = counts.T / num_samples
+    probability[among] = counts.reshape(size, size).T / num_samples
     return Ranks(probability)
+
+
+def _argsort(draws: np.ndarray) -> np.ndarray:
+    """Order float32 rows by sorting values that carry their own index, which beats `np.argsort`."""
+    tagged = draws.astype(np.float64)
+    words = tagged.view(np.int64)
+    words |= np.arange(draws.shape[1])
+    tagged.sort(axis=1)
+    words &= _SPARE_BITS
+    return words

@@ -151,12 +151,12 @@ def _float32(threshold: float) -> float:
 
 
 def _least(passes: Callable[[int], object], failing: int, most: int) -> int | None:
-    """To within 1%, where `passes` turns true between `failing` and `most`."""
+    """To within 3%, where `passes` turns true between `failing` and `most`."""
     while failing < most and not passes(passing := min(2 * failing + 1, most)):
         failing = passing
     if failing >= most:
         return None
-    while passing - failing > max(failing // 100, 1):
+    while passing - failing > max(failing // 32, 1):
         middle = (failing + passing) // 2
         failing, passing = (failing, middle) if passes(middle) else (middle, passing)
     return passing

@@ -1,0 +1,84 @@
+"""Posteriors of how well confidence matches accuracy."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from scipy import special
+
+from dirwrap._checks import InputError, Values
+from dirwrap.assessment.distributions import Beta, Draws
+from dirwrap.assessment.groups import update
+from dirwrap.assessment.pool import group_means, host_generator, read_pool, require_count
+from dirwrap.metrics.calibration import confidence_bins
+
+# From bins that ignore their confidence, to bins that match it within about 0.005.
+_STRENGTHS = np.geomspace(2, 10_000, 25)
+_NORMAL_GRID = np.linspace(-4, 4, 33)
+
+
+class Reliability(NamedTuple):
+    """One entry a confidence bin. An empty bin's mean `confidence` is its midpoint."""
+
+    rows: np.ndarray
+    labelled: np.ndarray
+    right: np.ndarray
+    confidence: np.ndarray
+    accuracy: Beta
+
+
+def reliability_diagram(
+    predicted: Values, confidence: Values, labels: Values, *, num_bins: int = 10
+) -> Reliability:
+    """The posterior of accuracy in each of `num_bins` `confidence_bins`.
+
+    A bin's prior has strength 2 and is centred on the bin's midpoint, so that with no labels the
+    diagram is the diagonal. The arguments are those of `assess_classes`. The labels must be on
+    rows drawn uniformly.
+
+    Example:
+        >>> diagram = reliability_diagram([0, 0], [0.8, 0.9], [0, 1], num_bins=2)
+        >>> print(diagram.confidence.round(2), diagram.accuracy.mean)
+        [0.25 0.85] [0.25  0.625]
+    """
+    pool = read_pool(predicted, confidence, labels, None)
+    if pool.confidence is None:
+        raise InputError("A reliability diagram needs confidences; give one for each row.")
+    bins = confidence_bins(pool.confidence, num_bins=num_bins)
+    midpoints = (np.arange(num_bins) + 0.5) / num_bins
+    known, correct = pool.labels >= 0, pool.labels == pool.predicted
+    rows, labelled, right = (
+        np.bincount(x, minlength=num_bins) for x in (bins, bins[known], bins[correct])
+    )
+    means = group_means(bins, pool.confidence, midpoints)
+    return Reliability(
+        rows, labelled, right, means, update(midpoints, np.where(known, bins, -1), correct)
+    )
+
+
+def ece_posterior(key: Array, diagram: Reliability, *, num_samples: int = 4000) -> Draws:
+    """Draws of `Σ_bins (rows in bin / N) · |accuracy - confidence|` for a `reliability_diagram`.
+
+    Independent bins would count their own noise as miscalibration, and so never admit a small
+    ECE. Here a bin's prior is a Beta of strength `s` with mean `sigmoid(logit confidence + shift)`.
+    The bins share `s` and the shift. The scale of their gaps, `τ = 1 / √s`, has a uniform prior,
+    and the shift is normal with deviation `4τ`.
+
+    Example:
+        >>> diagram = reliability_diagram([0] * 1000, [0.95] * 1000, [0, 1] * 500)
+        >>> print(ece_posterior(jax.random.key(0), diagram).mean.round(2))
+        0.45
+    """
+    prior_key, accuracy_key = jax.random.split(key)
+    strength, normal = (x.reshape(-1, 1) for x in np.meshgrid(_STRENGTHS, _NORMAL_GRID))
+    logit = special.logit(diagram.confidence.clip(1e-3, 1 - 1e-3)) + 4 * normal / np.sqrt(strength)
+    prior = strength * special.expit(logit), strength * special.expit(-logit)
+    a, b = prior[0] + diagram.right, prior[1] + diagram.labelled - diagram.right
+    evidence = (special.betaln(a, b) - special.betaln(*prior)).sum(axis=1)
+    weights = special.softmax(evidence - 0.5 * (normal**2 + np.log(strength))[:, 0])
+    chosen = host_generator(prior_key).choice(
+        len(weights), require_count("num_samples", num_samples), p=weights
+    )
+    gaps = np.abs(Beta(a[chosen], b[chosen]).sample(accuracy_key, 1)[0] - diagram.confidence)
+    return Draws(np.average(gaps, axis=1, weights=diagram.rows))

@@ -1,0 +1,88 @@
+"""How many labels each strategy needs to find a black box's most extreme class."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import dirwrap
+from experiments.predictions import Predictions, load_all, parser, write_table
+
+Rows = Iterator[dict[str, object]]
+SUCCESS = 0.95
+
+
+def labels_needed(pool: Predictions, budget: int, runs: int, **options: str) -> int | None:
+    """The number of labels from which 95% of runs stay right, if that is within the budget."""
+    success = dirwrap.simulate_labelling(
+        jax.random.key(0), *pool, budget=min(budget, len(pool.labels)), num_runs=runs, **options
+    ).success
+    return (
+        1 + int(np.flatnonzero(np.r_[True, success < SUCCESS])[-1])
+        if success[-1] >= SUCCESS
+        else None
+    )
+
+
+def least_accurate(data: Path, pools: dict[str, Predictions]) -> Rows:
+    for name, pool in pools.items():
+        classes = dirwrap.assess_classes(*pool)
+        ranks = dirwrap.rank_groups(jax.random.key(0), classes.accuracy, among=classes.rows > 0)
+        with np.load(data / "predictions" / f"{name}.npz") as file:
+            names = file.get("class_names", range(len(classes.rows)))
+        for worst in np.argsort(np.where(classes.rows > 0, classes.accuracy.mean, np.inf))[:3]:
+            yield {
+                "file": name,
+                "class": names[worst],
+                "accuracy": classes.accuracy.mean[worst],
+                "p_least": ranks.lowest[worst],
+            }
+
+
+def poster(pools: dict[str, Predictions], budget: int, runs: int) -> Rows:
+    for name, pool in pools.items():
+        for target in ("least_accurate", "most_biased"):
+            yield {"file": name, "target": target} | {
+                strategy: labels_needed(pool, budget, runs, target=target, strategy=strategy)
+                for strategy in ("thompson", "random")
+            }
+
+
+def auto_against_thompson(pools: dict[str, Predictions], budget: int, runs: int) -> Rows:
+    """With the black box's own confidences, and with three kinds that mislead."""
+    for name, pool in pools.items():
+        predicted, confidence, labels = pool
+        rows = np.bincount(predicted)
+        accuracy = np.bincount(predicted, predicted == labels) / np.maximum(rows, 1)
+        worst = np.where(rows > 0, accuracy, np.inf).argmin()
+        confidences = {
+            "auto": confidence,
+            "auto_constant": np.full_like(confidence, 0.9),
+            "auto_shuffled": np.random.default_rng(0).permutation(confidence),
+            "auto_worst_top": np.where(predicted == worst, confidence.max(), confidence),
+        }
+        # A run's cost grows with the number of classes.
+        count = runs if len(rows) <= 100 else max(runs // 5, 1)
+        thompson = labels_needed(pool, budget, count, strategy="thompson")
+        limit = 2 * (thompson or budget)
+        yield {"file": name, "runs": count, "thompson": thompson} | {
+            kind: labels_needed(pool._replace(confidence=values), limit, count)
+            for kind, values in confidences.items()
+        }
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = parser(__doc__)
+    options.add_argument("--runs", type=int, default=500)
+    options.add_argument("--budget", type=int, default=20_000, help="the most labels in a run")
+    args = options.parse_args(arguments)
+    pools = load_all(args.data)
+    posters = {name: pool for name, pool in pools.items() if "_ji" in name}
+    write_table(args.out / "least_accurate.csv", least_accurate(args.data, posters))
+    write_table(args.out / "poster.csv", poster(posters, args.budget, args.runs))
+    write_table(args.out / "auto.csv", auto_against_thompson(pools, args.budget, args.runs))
+
+
+if __name__ == "__main__":
+    main()
