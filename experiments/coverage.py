@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 import dirwrap
-from experiments.predictions import Predictions, load_all, parser, write_table
+from experiments.predictions import Predictions, load_all, parser, write_tables
 
 Rows = Iterator[dict[str, object]]
 BATCH = 50
@@ -117,10 +117,12 @@ def main(arguments: list[str] | None = None) -> None:
     options.add_argument("--threshold-labels", type=int, nargs="+", default=[300, 1000, 2500])
     options.add_argument("--threshold-trials", type=int, default=1000)
     args = options.parse_args(arguments)
-    pools = load_all(args.data)
-    promises = thresholds(pools, args.threshold_labels, args.threshold_trials)
-    write_table(args.out / "thresholds.csv", promises)
-    write_table(args.out / "intervals.csv", intervals(pools, args.labels, args.trials))
+    pools = load_all(args.data, args.files)
+    write_tables(
+        args,
+        thresholds=thresholds(pools, args.threshold_labels, args.threshold_trials),
+        intervals=intervals(pools, args.labels, args.trials),
+    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import dirwrap
-from experiments.predictions import Predictions, load_all, parser, write_table
+from experiments.predictions import Predictions, load_all, parser, write_tables
 
 Rows = Iterator[dict[str, object]]
 SUCCESS = 0.95
@@ -65,7 +65,7 @@ def auto_against_thompson(pools: dict[str, Predictions], budget: int, runs: int)
         # A run's cost grows with the number of classes.
         count = runs if len(rows) <= 100 else max(runs // 5, 1)
         thompson = labels_needed(pool, budget, count, strategy="thompson")
-        limit = 2 * (thompson or budget)
+        limit = min(2 * (thompson or budget), budget)
         yield {"file": name, "runs": count, "thompson": thompson} | {
             kind: labels_needed(pool._replace(confidence=values), limit, count)
             for kind, values in confidences.items()
@@ -77,11 +77,14 @@ def main(arguments: list[str] | None = None) -> None:
     options.add_argument("--runs", type=int, default=500)
     options.add_argument("--budget", type=int, default=20_000, help="the most labels in a run")
     args = options.parse_args(arguments)
-    pools = load_all(args.data)
+    pools = load_all(args.data, args.files)
     posters = {name: pool for name, pool in pools.items() if "_ji" in name}
-    write_table(args.out / "least_accurate.csv", least_accurate(args.data, posters))
-    write_table(args.out / "poster.csv", poster(posters, args.budget, args.runs))
-    write_table(args.out / "auto.csv", auto_against_thompson(pools, args.budget, args.runs))
+    write_tables(
+        args,
+        least_accurate=least_accurate(args.data, posters),
+        poster=poster(posters, args.budget, args.runs),
+        auto=auto_against_thompson(pools, args.budget, args.runs),
+    )
 
 
 if __name__ == "__main__":

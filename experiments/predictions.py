@@ -19,13 +19,15 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True, help="holds predictions/*.npz")
     parser.add_argument("--out", type=Path, default=Path("results"))
+    parser.add_argument("--files", nargs="+", default=["*"], help="patterns, such as cifar100*")
+    parser.add_argument("--only", help="the name of a single table to make")
     return parser
 
 
-def load_all(data: Path) -> dict[str, Predictions]:
+def load_all(data: Path, patterns: list[str]) -> dict[str, Predictions]:
     """Each file holds `labels`, and either `probs` or `predicted` and `confidence`."""
     pools = {}
-    for path in sorted(data.glob("predictions/*.npz")):
+    for path in sorted({p for name in patterns for p in data.glob(f"predictions/{name}.npz")}):
         with np.load(path) as file:
             if "probs" in file:
                 top = file["probs"].argmax(axis=1), file["probs"].max(axis=1)
@@ -33,11 +35,18 @@ def load_all(data: Path) -> dict[str, Predictions]:
                 top = file["predicted"], file["confidence"]
             pools[path.stem] = Predictions(*top, file["labels"])
     if not pools:
-        raise SystemExit(f"{data} has no predictions/*.npz; point --data at a folder that does.")
+        raise SystemExit(f"{data} has no such predictions/*.npz; check --data and --files.")
     return pools
 
 
-def write_table(path: Path, rows: Iterable[dict[str, object]]) -> None:
+def write_tables(args: argparse.Namespace, **tables: Iterable[dict[str, object]]) -> None:
+    if args.only not in (None, *tables):
+        raise SystemExit(f"There is no table {args.only}; choose from {', '.join(tables)}.")
+    for name in [args.only] if args.only else tables:
+        _write_table(args.out / f"{name}.csv", tables[name])
+
+
+def _write_table(path: Path, rows: Iterable[dict[str, object]]) -> None:
     """Print the rows as they come, and save them as CSV."""
     path.parent.mkdir(parents=True, exist_ok=True)
     print(f"\n{path}")

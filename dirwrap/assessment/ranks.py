@@ -1,5 +1,6 @@
 """Monte Carlo ranks of groups."""
 
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap.assessment.distributions import Beta, Interval, tails
 from dirwrap.assessment.pool import require_count
+from dirwrap.sampling.api import sample_beta
 
 _DRAWS_AT_ONCE = 2**19  # single values, so that they stay in the cache
 _SPARE_BITS = 2**29 - 1  # of a float64 that holds a float32
@@ -60,14 +62,17 @@ def rank_groups(
     _checks.same_length(posterior=means, among=among)
     if not (size := int(among.sum())):
         raise InputError("among selects no group; select at least one.")
-    posterior = posterior.select(among)
+    a, b, offset = np.array(posterior.select(among), np.float32)
     parts = -(-require_count("num_samples", num_samples) * size // _DRAWS_AT_ONCE)
     length = -(-num_samples // parts)
-    counts = np.zeros(size**2, np.int64)
-    for part, part_key in enumerate(jax.random.split(key, parts)):
-        cells = _argsort(posterior.sample(part_key, length)[: max(num_samples - part * length, 0)])
+    counts = np.zeros(size**2, np.int32)
+    batches = (sample_beta(k, a, b, length) for k in jax.random.split(key, parts))
+    # Asking for the next batch early lets JAX draw it while NumPy sorts this one.
+    for part, (draws, _) in enumerate(itertools.pairwise(itertools.chain(batches, [None]))):
+        wanted = np.asarray(draws)[: max(num_samples - part * length, 0)]
+        cells = _argsort(wanted + offset)
         cells += size * np.arange(size)
-        np.add.at(counts, cells.ravel(), 1)
+        np.add.at(counts, cells.ravel(), np.int32(1))
     probability = np.zeros((len(among), size))
     probability[among] = counts.reshape(size, size).T / num_samples
     return Ranks(probability)

@@ -132,15 +132,15 @@ def _thompson(rule: Rule, clock: Clock, belief: Belief, available: Array) -> Arr
 def _leader_or_challenger(
     rule: Rule, clock: Clock, belief: Belief, leading: Array, available: Array
 ) -> Array:
-    """The weakest leader in a draw, or another class with odds as its chance of beating that."""
+    """The weakest leader in a draw, or another class with odds as its threat to that one."""
 
     def draw(belief: Belief) -> Array:
         a, b = belief.mixture.component(clock.uniform(_COMPONENT, len(belief.mean)))
         return belief.offset + belief.scale * _beta(clock, a, b)
 
-    def threat(belief: Belief, bar: Array, available: Array, eligible: Array) -> Array:
-        chance = _chance_above(belief, bar, rising=rule.target == "most_accurate")
-        return jnp.where(eligible, chance + _NEGLIGIBLE * (available > 0), 0)
+    def weigh(belief: Belief, bar: Array, available: Array, eligible: Array) -> Array:
+        weight = _threat(belief, bar, rising=rule.target == "most_accurate")
+        return jnp.where(eligible, weight + _NEGLIGIBLE * (available > 0), 0)
 
     draws = _elementwise(draw, jax.tree.map(lambda field: at(field, leading), belief))
     leader = at(leading, _argmax(jnp.where(at(available, leading) > 0, -draws, -jnp.inf)))
@@ -150,7 +150,7 @@ def _leader_or_challenger(
     eligible = functools.reduce(jnp.logical_and, (classes != one[:, None] for one in leading.T))
     # A class with no rows left can still be the reason to label the leader.
     eligible &= (available > 0) | has_leader[:, None]
-    challenger = _race(clock, _elementwise(threat, belief, bar, available, eligible))
+    challenger = _race(clock, _elementwise(weigh, belief, bar, available, eligible))
     has_challenger = at(eligible, challenger) & (at(available, challenger) > 0)
     # A label does most to settle a pair when it goes to the less certain of the two.
     doubt, rival_doubt = at(belief.variance, leader), at(belief.variance, challenger)
@@ -158,16 +158,22 @@ def _leader_or_challenger(
     return jnp.where(has_leader & (prefer_leader | ~has_challenger), leader, challenger)
 
 
-def _chance_above(belief: Belief, bar: Array, *, rising: bool) -> Array:
-    """Roughly `P(score > bar)`. Counting draws would miss the small chances, which matter most."""
+def _threat(belief: Belief, bar: Array, *, rising: bool) -> Array:
+    """Roughly `P(score > bar)`, times how far one more label would move that chance.
+
+    Counting draws would miss the small chances, which are those of a confidently wrong class.
+    """
     a, b, outlier_a, outlier_b, outlier = belief.mixture
     if not rising:
         a, b, outlier_a, outlier_b = b, a, outlier_b, outlier_a
     lowest, span = belief.offset + jnp.minimum(belief.scale, 0), jnp.abs(belief.scale)
     share = (bar - lowest) / span
-    typical = (1 - outlier) * _beta_tail(a, b, share)
-    chance = typical + outlier * _beta_tail(outlier_a, outlier_b, share)
-    return jnp.where(bar < lowest, 1, jnp.where(share < 1, chance, 0))
+    # A label moves the mean of Beta(a, b) by 1 / sqrt(a + b + 1) of its deviations.
+    threat = sum(
+        weight * _beta_tail(up, down, share) * lax.rsqrt(up + down + 1)
+        for weight, up, down in ((1 - outlier, a, b), (outlier, outlier_a, outlier_b))
+    )
+    return jnp.where(bar < lowest, 1, jnp.where(share < 1, threat, 0))
 
 
 def _beta_tail(a: Array, b: Array, x: Array) -> Array:

@@ -1,0 +1,133 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import dirwrap
+
+# One size for all simulations, so that each strategy compiles once.
+SIZE = {"budget": 1600, "num_runs": 200}
+
+
+def labels_needed(simulation):
+    assert simulation.success[-1] >= 0.95
+    return np.flatnonzero(simulation.success < 0.95)[-1] + 2
+
+
+@pytest.fixture(scope="module")
+def thompson(pool):
+    return dirwrap.simulate_labelling(jax.random.key(0), *pool, **SIZE, strategy="thompson")
+
+
+def test_auto_saves_labels_when_confidence_is_informative(key, pool, thompson):
+    auto = dirwrap.simulate_labelling(key, *pool, **SIZE)
+    np.testing.assert_array_equal(auto.success, np.mean(auto.guesses[..., 0] == 7, axis=0))
+    assert labels_needed(auto) <= 0.5 * labels_needed(thompson)
+
+
+@pytest.mark.parametrize("kind", ["absent", "shuffled", "highest for the worst"])
+def test_auto_survives_misleading_confidence(key, make_pool, accuracy, confidence, thompson, kind):
+    misleading = {
+        "absent": None,
+        "shuffled": np.random.default_rng(0).permutation(confidence),
+        "highest for the worst": np.where(np.arange(40) == 7, 0.999, confidence),
+    }
+    auto = dirwrap.simulate_labelling(key, *make_pool(accuracy, misleading[kind]), **SIZE)
+    assert labels_needed(auto) <= 1.5 * labels_needed(thompson)
+
+
+def test_thompson_matches_the_poster_written_plainly(pool, thompson):
+    generator = np.random.default_rng(0)
+    right = generator.permuted(np.tile((pool[0] == pool[2]).reshape(40, 100), (200, 1, 1)), axis=2)
+    counts, runs = np.zeros((2, 200, 40), int), np.arange(200)
+    for _ in range(400):
+        draws = generator.beta(1 + counts[1], 1 + counts[0])
+        chosen = np.where(counts.sum(axis=0) < 100, draws, 2).argmin(axis=1)
+        outcome = right[runs, chosen, counts.sum(axis=0)[runs, chosen]]
+        counts[outcome.astype(int), runs, chosen] += 1
+    ours = np.sum(thompson.asked[:, :400] == 7, axis=1)
+    assert stats.mannwhitneyu(ours, counts.sum(axis=0)[:, 7]).pvalue > 0.01
+
+
+def test_a_run_sees_only_the_labels_that_it_asks_for(key, pool):
+    predicted, confidence, labels = pool
+    before = dirwrap.simulate_labelling(key, *pool, **SIZE)
+    spoilt = np.where(predicted == 20, 0, labels)
+    after = dirwrap.simulate_labelling(key, predicted, confidence, spoilt, **SIZE)
+    unseen = np.cumsum(before.asked == 20, axis=1) == 0
+    assert unseen.sum() > 10 * SIZE["num_runs"]
+    np.testing.assert_array_equal(before.guesses[unseen], after.guesses[unseen])
+    assert np.all(after.guesses[:, -1] == 20)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "target", "answer"),
+    [("auto", "most_accurate", [0, 3]), ("thompson", "most_biased", [1, 3])],
+)
+def test_the_top_two_of_an_exhausted_pool(key, make_pool, strategy, target, answer):
+    predicted, confidence, labels = make_pool([0.9, 0.4, 0.2, 0.6], [0.8, 0.9, 0.2, 1.0], rows=10)
+    options = {"strategy": strategy, "target": target, "top": 2}
+    # Doubling leaves the odd classes never predicted.
+    pool = 2 * predicted, confidence, 2 * labels
+    runs = dirwrap.simulate_labelling(key, *pool, budget=40, num_runs=16, **options)
+    np.testing.assert_array_equal(np.sort(runs.asked), np.tile(pool[0], (16, 1)))
+    np.testing.assert_array_equal(np.sort(runs.guesses[:, -1]), 2 * np.tile(answer, (16, 1)))
+    assert runs.success[-1] == 1
+
+
+@pytest.mark.parametrize("strategy", ["auto", "thompson", "random", "uniform"])
+def test_a_batch_is_distinct_unlabelled_rows(key, pool, strategy):
+    predicted, confidence, labels = pool
+    seen = np.where(np.random.default_rng(0).random(4000) < predicted / 30, -1, labels)
+    seen[predicted > 15] = labels[predicted > 15]
+    rows = dirwrap.next_to_label(key, predicted, confidence, seen, 1000, strategy=strategy)
+    np.testing.assert_array_equal(np.sort(rows), np.flatnonzero(seen < 0))
+
+
+@pytest.mark.parametrize("strategy", ["random", "uniform"])
+def test_random_is_even_over_classes_and_uniform_over_rows(key, strategy):
+    predicted = np.repeat(np.arange(40), 1 + np.arange(40) % 2 * 9)
+    arguments = predicted, None, np.full_like(predicted, -1), 1
+    keys = jax.random.split(key, 500)
+    rows = np.concatenate([dirwrap.next_to_label(k, *arguments, strategy=strategy) for k in keys])
+    in_large_class = np.sum(predicted[rows] % 2)
+    assert (
+        stats.binomtest(in_large_class, 500, 0.5 if strategy == "random" else 10 / 11).pvalue > 0.01
+    )
+    assert len(set(rows)) > 150
+
+
+def test_labelling_by_hand_finds_the_answer_and_knows_it(key, pool):
+    predicted, confidence, labels = pool
+    seen = np.full_like(labels, -1)
+    assert dirwrap.current_answer(key, predicted, confidence, seen).probability < 0.5
+    for batch_key in jax.random.split(key, 16):
+        rows = dirwrap.next_to_label(batch_key, predicted, confidence, seen, 50)
+        seen[rows] = labels[rows]
+    answer = dirwrap.current_answer(key, predicted, confidence, seen)
+    assert (list(answer.classes), answer.probability > 0.9) == ([7], True)
+    assert dirwrap.current_answer(key, *pool, target="most_accurate") == (39, 1)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        ([0, 1], {}, "Every row already has a label"),
+        ([0, -1], {"strategy": "best"}, "use one of auto, thompson"),
+        ([0, -1], {"target": "most_biased"}, "give confidence"),
+        ([0, -1], {"top": 3}, "only 2 classes"),
+        ([0, -1], {"count": 0}, "count is 0"),
+    ],
+)
+def test_errors(key, labels, options, message):
+    with pytest.raises(dirwrap.InputError, match=message):
+        dirwrap.next_to_label(key, [0, 1], None, labels, **{"count": 1} | options)
+
+
+@pytest.mark.parametrize(
+    ("labels", "budget", "message"),
+    [([0, -1], 1, "row 1.*every label"), ([0, 1], 3, "only 2 rows")],
+)
+def test_simulation_errors(key, labels, budget, message):
+    with pytest.raises(dirwrap.InputError, match=message):
+        dirwrap.simulate_labelling(key, [0, 1], None, labels, budget=budget, num_runs=1)

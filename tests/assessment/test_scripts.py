@@ -1,0 +1,42 @@
+"""The experiments and the benchmark, run tiny."""
+
+import csv
+
+import numpy as np
+import pytest
+
+from benchmarks import assessment
+from experiments import coverage, labelling
+
+
+@pytest.fixture
+def folders(tmp_path, pool):
+    (tmp_path / "predictions").mkdir()
+    fields = dict(zip(("predicted", "confidence", "labels"), pool, strict=True))
+    np.savez(tmp_path / "predictions" / "made_up_ji.npz", **fields)
+    return ["--data", str(tmp_path), "--out", str(tmp_path)]
+
+
+def read(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_labelling(tmp_path, folders):
+    labelling.main([*folders, "--runs", "200", "--budget", "1600"])
+    assert read(tmp_path / "least_accurate.csv")[0]["class"] == "7"
+    (row,) = read(tmp_path / "auto.csv")
+    assert int(row["auto"]) < int(row["thompson"])
+
+
+def test_coverage(tmp_path, folders):
+    sizes = "--labels 100 --trials 3 --threshold-labels 1000 --threshold-trials 3"
+    coverage.main(folders + sizes.split())
+    assert all(float(row["class"]) > 0.9 for row in read(tmp_path / "intervals.csv"))
+    assert all(float(row["broken"]) == 0 for row in read(tmp_path / "thresholds.csv"))
+
+
+def test_the_benchmark_peers_solve_the_same_problems(pool):
+    guesses = assessment.numpy_thompson(pool[0], pool[2], budget=1600, runs=20)
+    assert np.mean(guesses[:, -1] == 7) > 0.9
+    ranks = assessment.numpy_ranks(np.array([90, 10, 50]), np.array([10, 90, 50]), 100)
+    np.testing.assert_array_equal(ranks, np.eye(3)[[2, 0, 1]])
