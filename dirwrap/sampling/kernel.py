@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dirwrap.sampling import simplex
-from dirwrap.sampling.simplex import Rows, Words
+from dirwrap.sampling.simplex import Pair, Rows
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 
 # A block holds every class of its rows, so its code and its storage grow with their number.
@@ -52,9 +52,9 @@ class Block(abc.ABC):
     def stage(self, compute: Callable[[], Array]) -> Array:
         return compute()
 
-    def stage_words(self, compute: Words) -> Words:
-        words = compute()
-        return lambda: words
+    def stage_pair(self, compute: Pair) -> Pair:
+        pair = compute()
+        return lambda: pair
 
 
 def operands(rows: Rows, block: Block) -> tuple[Array, dict[str, Array]]:

@@ -13,7 +13,7 @@ from jax import Array
 from dirwrap.sampling import bits, gamma
 from dirwrap.sampling.elementary import exp2
 
-Words = Callable[[], tuple[Array, Array]]
+Pair = Callable[[], tuple[Array, Array]]
 
 
 class Block(Protocol):
@@ -28,8 +28,8 @@ class Block(Protocol):
     def stage(self, compute: Callable[[], Array]) -> Array:
         """Return `compute()`, which is worth holding in memory because it is read again."""
 
-    def stage_words(self, compute: Words) -> Words:
-        """Like `stage` for a pair of random words. Call the result inside the next stage."""
+    def stage_pair(self, compute: Pair) -> Pair:
+        """Like `stage` for two 32-bit values that share their work. Call the result to get them."""
 
 
 class Rows(NamedTuple):
@@ -59,10 +59,10 @@ class Components(NamedTuple):
 class Draw(NamedTuple):
     """A point on the simplex, with the steps that led to it."""
 
-    noise: Callable[[], gamma.Noise]
     log_gamma: Array
     largest: Array
     point: Array
+    slope: Array | None  # of the variate before its floor, in α
 
 
 # The terms of one draw. A back end sums each of them over the draws.
@@ -95,19 +95,21 @@ def draw(
     sqrt: Callable[[Array], Array] = jnp.sqrt,
 ) -> Draw:
     """`softmax(max(log Gamma(α), floor))`, as a function of the seed and the two indices alone."""
-    words = block.stage_words(lambda: bits.threefry(seed, parts.counter, draw_index))
+    words = block.stage_pair(lambda: bits.threefry(seed, parts.counter, draw_index))
 
-    def noise() -> gamma.Noise:
-        return gamma.noise(*words(), sqrt=sqrt)
+    def variates() -> tuple[Array, Array]:
+        noise = gamma.noise(*words(), sqrt=sqrt)
+        variate = gamma.evaluate(parts.table, noise)
+        floored = variate if parts.floor is None else jnp.maximum(variate, parts.floor)
+        return floored, gamma.evaluate(parts.slopes, noise) if parts.slopes else floored
 
-    def floored() -> Array:
-        variate = gamma.evaluate(parts.table, noise())
-        return variate if parts.floor is None else jnp.maximum(variate, parts.floor)
-
-    log_gamma = block.stage(floored)
+    if parts.slopes:
+        log_gamma, slope = block.stage_pair(variates)()
+    else:
+        log_gamma, slope = block.stage(lambda: variates()[0]), None
     largest = block.class_max(log_gamma)
     weight = block.stage(lambda: exp2(log_gamma - largest))
-    return Draw(noise, log_gamma, largest, weight * (1 / block.class_sum(weight)))
+    return Draw(log_gamma, largest, weight * (1 / block.class_sum(weight)), slope)
 
 
 def mean_terms(block: Block, parts: Components, draw: Draw) -> tuple[Array, ...]:
@@ -125,7 +127,7 @@ def gradient_terms(block: Block, parts: Components, draw: Draw) -> tuple[Array, 
     """The pathwise gradients of `cotangent · draw` in α and, if there is one, in the floor."""
     assert parts.cotangent is not None
     along = softmax_derivative(block, draw.point, parts.cotangent)
-    return tuple(along * slope for slope in log_gamma_slopes(block, parts, draw))
+    return tuple(along * slope for slope in log_gamma_slopes(parts, draw))
 
 
 def count_terms(statistic: Statistic, rows: Rows) -> int:
@@ -140,11 +142,10 @@ def softmax_derivative(block: Block, point: Array, vector: Array) -> Array:
     return point * (vector - block.stage(lambda: block.class_sum(point * vector)))
 
 
-def log_gamma_slopes(block: Block, parts: Components, draw: Draw) -> tuple[Array, ...]:
+def log_gamma_slopes(parts: Components, draw: Draw) -> tuple[Array, ...]:
     """Derivatives of the floored natural log-gamma in α and, if there is one, in the floor."""
-    slopes = parts.slopes
-    assert slopes is not None
-    slope = block.stage(lambda: gamma.evaluate(slopes, draw.noise()) / gamma.LOG2_E)
+    assert draw.slope is not None
+    slope = draw.slope * (1 / gamma.LOG2_E)
     if parts.floor is None:
         return (slope,)
     above = (draw.log_gamma > parts.floor).astype(jnp.float32)

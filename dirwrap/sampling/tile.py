@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dirwrap.sampling.simplex import Words
+from dirwrap.sampling.simplex import Pair
 
 DRAWS, ROWS, CLASSES = range(3)
 
 _LANES = 16  # float32 values in the widest CPU vector
-_CPU_COMPONENTS = 2**16  # a tile's stages then stay in a core's own cache
+_RUN = 128  # a loop this long hides its set-up
+_LOOP_OVERHEAD = 4  # that set-up, in values
+_CPU_COMPONENTS = 2**15  # a tile's stages then stay in a core's own cache
 _ACCELERATOR_COMPONENTS = 2**23
 _LONGEST_UNROLLED = 32
 
@@ -45,6 +47,10 @@ class Tile:
     def draw_sum(self, x: Array) -> Array:
         return self._reduce(lax.add, jnp.sum, x, DRAWS)
 
+    def fold_draws(self, x: Array) -> Array:
+        """As much of `draw_sum` as is cheap. A CPU keeps one sum a lane until the last tile."""
+        return x if self.on_cpu and self.order[-1] == DRAWS else self.draw_sum(x)
+
     def _reduce(self, combine: Callable, reduce: Callable, x: Array, over: int) -> Array:
         axis = self.order.index(over)
         if x.shape[axis] > _LONGEST_UNROLLED or over == self.order[-1]:
@@ -64,41 +70,43 @@ class Tile:
         always = lax.optimization_barrier(True)
         return lax.cond(always, compute, lambda: jnp.zeros(result.shape, result.dtype))
 
-    def stage_words(self, compute: Words) -> Words:
+    def stage_pair(self, compute: Pair) -> Pair:
+        compute = jax.jit(compute, inline=True)
+        dtype = compute.eval_shape()[0].dtype
         if not self.on_cpu:
-            words = compute()
-            return lambda: words
-        # A CPU loop has a single output. A complex one carries both words, bit for bit.
+            # Integers never round, so XLA may fuse them as it likes.
+            pair = lax.optimization_barrier(compute()) if dtype == jnp.float32 else compute()
+            return lambda: pair
+        # A CPU loop has a single output. A complex one carries both values, bit for bit.
         cast = lax.bitcast_convert_type
-        packed = self.stage(lambda: lax.complex(*(cast(w, jnp.float32) for w in compute())))
-        return lambda: (cast(packed.real, jnp.uint32), cast(packed.imag, jnp.uint32))
+        packed = self.stage(lambda: lax.complex(*(cast(x, jnp.float32) for x in compute())))
+        return lambda: (cast(packed.real, dtype), cast(packed.imag, dtype))
 
 
 def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> Tile:
-    """Put last, where loops vectorise, the axis that fills whole vectors best."""
+    """Put last, where loops vectorise, the axis that fills long runs of whole vectors best."""
 
-    def filled(length: int) -> float:
-        return length / _round_up(length, _LANES)
+    def fit(length: int) -> float:
+        return length / (_round_up(length, _LANES) + _LOOP_OVERHEAD)
 
-    # Stored draws have the classes last, so with enough classes that order saves a transpose.
-    fit = {
-        DRAWS: filled(draws) * (draws >= 64),
-        ROWS: filled(rows) * 0.9,
-        CLASSES: filled(classes) * (classes >= 64) * (1.1 if stored else 0.8),
+    # Stored draws have their classes last and rows next, and the further from that, the dearer.
+    fits = {
+        DRAWS: fit(min(draws, _RUN)) * (0.85 if stored else 1),
+        ROWS: fit(min(rows, 2 * _RUN)) * 0.95,
+        CLASSES: fit(classes) * (1.05 if stored else 0.9),
     }
-    last = max(fit, key=fit.__getitem__)
+    last = max(fits, key=fits.__getitem__)
     points = max(_CPU_COMPONENTS // classes, 1)
     if last == DRAWS:
-        tile_draws = _even_split(
-            draws, min(points, 256) if stored and rows > 16 else points, _LANES
-        )
+        run = min(max(points // rows // (1 if stored else 4), _RUN), max(2 * points, 2 * _LANES))
+        tile_draws = _even_split(draws, run, _LANES)
         tile_rows = _even_split(rows, points // tile_draws)
         return Tile(tile_draws, tile_rows, (ROWS, CLASSES, DRAWS), on_cpu=True)
     if last == ROWS:
-        tile_rows = _even_split(rows, points // min(draws, _LONGEST_UNROLLED), _LANES)
+        tile_rows = _even_split(rows, max(points // min(draws, 10), 2 * _LANES), _LANES)
         tile_draws = _even_split(draws, points // tile_rows)
         return Tile(tile_draws, tile_rows, (CLASSES, DRAWS, ROWS), on_cpu=True)
-    tile_draws = _even_split(draws, points)
+    tile_draws = _even_split(draws, points if stored else min(points, _LONGEST_UNROLLED))
     tile_rows = _even_split(rows, points // tile_draws)
     return Tile(tile_draws, tile_rows, (ROWS, DRAWS, CLASSES), on_cpu=True)
 

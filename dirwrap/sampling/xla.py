@@ -65,13 +65,16 @@ def _totals(
             if num_samples % tile.draws:
                 counts = (index < num_samples).astype(jnp.float32)
                 terms = tuple(term * counts for term in terms)
-            return tuple(old + tile.draw_sum(term) for old, term in zip(sums, terms, strict=True))
+            return tuple(old + tile.fold_draws(term) for old, term in zip(sums, terms, strict=True))
 
-        zeros = (jnp.zeros(parts.counter.shape, jnp.float32),) * len(out)
+        whole = jnp.broadcast_shapes(parts.counter.shape, _draw_index(tile, jnp.uint32(0)).shape)
+        zeros = (tile.fold_draws(jnp.zeros(whole, jnp.float32)),) * len(out)
         steps = jnp.uint32(-(-num_samples // tile.draws))
         sums = lax.fori_loop(jnp.uint32(0), steps, add_draws, zeros)
         return tuple(
-            lax.dynamic_update_slice_in_dim(old, tile.restore(new)[0, :num_rows], first_row, 0)
+            lax.dynamic_update_slice_in_dim(
+                old, tile.restore(tile.draw_sum(new))[0, :num_rows], first_row, 0
+            )
             for old, new in zip(out, sums, strict=True)
         )
 
@@ -84,7 +87,7 @@ def tangent(rows: Rows, points: Array, tangents: tuple[Array, ...]) -> Array:
     tile = Tile(len(points), len(rows.alpha), (DRAWS, ROWS, CLASSES))
     parts = _components(tile, rows, jnp.uint32(0), sloped=True)
     draw = simplex.draw(tile, rows.seed, parts, _draw_index(tile, jnp.uint32(0)))
-    slopes = simplex.log_gamma_slopes(tile, parts, draw)
+    slopes = simplex.log_gamma_slopes(parts, draw)
     moves = [slope * tile.arrange(change) for slope, change in zip(slopes, tangents, strict=True)]
     return simplex.softmax_derivative(tile, points, functools.reduce(jnp.add, moves))
 
