@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from dirwrap._jit import outside_trace
+from dirwrap._mesh import to_host
 
 T = TypeVar("T")
 
@@ -32,5 +33,5 @@ def map_rows(function: Callable[..., T], shared: Any, *arrays: Any) -> T:
     """`function(shared, *arrays)`, for a function that treats each row alone."""
     if not outside_trace():
         return function(shared, *arrays)
-    results = [function(shared, *chunk) for chunk, _ in chunks(arrays)]
+    results = [to_host(function(shared, *chunk)) for chunk, _ in chunks(arrays)]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(arrays[0])], *results)

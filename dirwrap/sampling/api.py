@@ -11,8 +11,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dirwrap._jit import wide_jit
+from dirwrap._mesh import rows_follow
 from dirwrap.sampling import backends, simplex, xla
 from dirwrap.sampling.backends import Backend, Implementation
+from dirwrap.sampling.sharding import over_devices
 from dirwrap.sampling.simplex import Rows
 
 PAPER_LOG_FLOOR = -87.3365
@@ -30,6 +32,7 @@ class DirichletScores(NamedTuple):
 
 
 @wide_jit("num_samples")
+@rows_follow("alpha", offset=1)
 def sample_dirichlet(
     key: Array, alpha: ArrayLike, num_samples: int, *, log_floor: ArrayLike | None = None
 ) -> Array:
@@ -60,6 +63,7 @@ def sample_dirichlet(
 
 
 @wide_jit("num_samples")
+@rows_follow("a", offset=1)
 def sample_beta(key: Array, a: ArrayLike, b: ArrayLike, num_samples: int) -> Array:
     """Draw from Beta(a, b), the first component of Dirichlet(a, b).
 
@@ -80,6 +84,7 @@ def sample_beta(key: Array, a: ArrayLike, b: ArrayLike, num_samples: int) -> Arr
 
 
 @wide_jit("num_samples", "implementation")
+@rows_follow("alpha")
 def dirichlet_mean(
     key: Array,
     alpha: ArrayLike,
@@ -91,7 +96,11 @@ def dirichlet_mean(
     """The mean of `sample_dirichlet`'s draws, `[*batch, C]`, in memory that ignores their number.
 
     It takes the same arguments. The gradient draws again instead of storing, and exists in
-    reverse mode only (`grad`, `vjp`, `jacrev`). `implementation` names a back end.
+    reverse mode only (`grad`, `vjp`, `jacrev`).
+
+    `implementation` names a back end; `None` means `"xla"`. `"mosaic_gpu"` and `"mosaic_tpu"` make
+    the same draws in one kernel. `"sticks"` makes other draws of the same distribution, on a CPU
+    far faster with hundreds of classes; it gives NaN for a row whose α sums to more than 1.
 
     Example:
         >>> alpha = 0.01 * jnp.array([1.0, 0.0, 0.0])
@@ -104,6 +113,7 @@ def dirichlet_mean(
 
 
 @wide_jit("num_samples", "implementation")
+@rows_follow("alpha")
 def dirichlet_scores(
     key: Array,
     alpha: ArrayLike,
@@ -173,12 +183,16 @@ def _as_rows(
                 f"{alpha.shape}; give one value, one a class, or one an entry."
             ) from None
     seed = jax.random.bits(key, (2,), jnp.uint32)
-    return Rows((seed[0], seed[1]), jnp.uint32(0), alpha.reshape(matrix), floor), alpha.shape
+    rows = Rows((seed[0], seed[1]), jnp.uint32(0), alpha.reshape(matrix), floor)
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        # Inside `shard_map`, this types every part as varying if one is, as the loops need.
+        rows = jax.lax.optimization_barrier(rows)
+    return rows, alpha.shape
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _draws(num_samples: int, rows: Rows) -> Array:
-    return xla.draws(rows, num_samples)
+    return over_devices(lambda part: xla.draws(part, num_samples), rows, row_axis=1)
 
 
 @_draws.defjvp
@@ -195,7 +209,7 @@ def _draws_jvp(
 def _totals(
     backend: Backend, statistic: simplex.Statistic, num_samples: int, rows: Rows
 ) -> tuple[Array, ...]:
-    return backend(statistic, rows, num_samples)
+    return over_devices(lambda part: backend(statistic, part, num_samples), rows)
 
 
 def _totals_forward(
@@ -213,7 +227,9 @@ def _totals_backward(
 ) -> tuple[Rows]:
     # Only the first term, the draw, is differentiable: votes are piecewise constant.
     rows = rows._replace(cotangent=cotangents[0])
-    alpha, *floor = backend(simplex.gradient_terms, rows, num_samples)
+    alpha, *floor = over_devices(
+        lambda part: backend(simplex.gradient_terms, part, num_samples), rows
+    )
     return (Rows(None, None, alpha, floor[0] if floor else None),)  # type: ignore[arg-type]
 
 

@@ -6,9 +6,9 @@ from typing import Literal, get_args
 from jax import Array
 from jax.extend.backend import get_default_device
 
-from dirwrap.sampling import simplex, xla
+from dirwrap.sampling import simplex, sticks, xla
 
-Implementation = Literal["xla", "mosaic_gpu", "mosaic_tpu"]
+Implementation = Literal["xla", "sticks", "mosaic_gpu", "mosaic_tpu"]
 Backend = Callable[[simplex.Statistic, simplex.Rows, int], tuple[Array, ...]]
 
 _HOPPER = 9.0  # its CUDA compute capability
@@ -21,6 +21,8 @@ def choose(implementation: Implementation | None) -> Backend:
     """
     if implementation is None or implementation == "xla":
         return xla.totals
+    if implementation == "sticks":
+        return sticks.totals
     if implementation not in get_args(Implementation):
         raise ValueError(
             f"implementation is {implementation!r}; use None or one of {get_args(Implementation)}."

@@ -68,7 +68,7 @@ class Tile:
         compute = jax.jit(compute, inline=True)
         result = compute.eval_shape()
         always = lax.optimization_barrier(True)
-        return lax.cond(always, compute, lambda: jnp.zeros(result.shape, result.dtype))
+        return lax.cond(always, compute, lambda: jnp.zeros_like(result))
 
     def stage_pair(self, compute: Pair) -> Pair:
         compute = jax.jit(compute, inline=True)
@@ -99,27 +99,27 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> Tile:
     points = max(_CPU_COMPONENTS // classes, 1)
     if last == DRAWS:
         run = min(max(points // rows // (1 if stored else 4), _RUN), max(2 * points, 2 * _LANES))
-        tile_draws = _even_split(draws, run, _LANES)
-        tile_rows = _even_split(rows, points // tile_draws)
+        tile_draws = even_split(draws, run, _LANES)
+        tile_rows = even_split(rows, points // tile_draws)
         return Tile(tile_draws, tile_rows, (ROWS, CLASSES, DRAWS), on_cpu=True)
     if last == ROWS:
-        tile_rows = _even_split(rows, max(points // min(draws, 10), 2 * _LANES), _LANES)
-        tile_draws = _even_split(draws, points // tile_rows)
+        tile_rows = even_split(rows, max(points // min(draws, 10), 2 * _LANES), _LANES)
+        tile_draws = even_split(draws, points // tile_rows)
         return Tile(tile_draws, tile_rows, (CLASSES, DRAWS, ROWS), on_cpu=True)
-    tile_draws = _even_split(draws, points if stored else min(points, _LONGEST_UNROLLED))
-    tile_rows = _even_split(rows, points // tile_draws)
+    tile_draws = even_split(draws, points if stored else min(points, _LONGEST_UNROLLED))
+    tile_rows = even_split(rows, points // tile_draws)
     return Tile(tile_draws, tile_rows, (ROWS, DRAWS, CLASSES), on_cpu=True)
 
 
 def accelerator_tile(draws: int, rows: int, classes: int, *, stored: bool) -> Tile:
     """As few tiles as a bounded scratch allows, since each costs several kernel launches."""
     points = max(_ACCELERATOR_COMPONENTS // classes, 1)
-    tile_draws = _even_split(draws, max(points // rows, min(points, 1024)))
+    tile_draws = even_split(draws, max(points // rows, min(points, 1024)))
     order = (DRAWS, ROWS, CLASSES) if stored else (ROWS, CLASSES, DRAWS)
-    return Tile(tile_draws, _even_split(rows, points // tile_draws), order)
+    return Tile(tile_draws, even_split(rows, points // tile_draws), order)
 
 
-def _even_split(length: int, longest: int, multiple: int = 1) -> int:
+def even_split(length: int, longest: int, multiple: int = 1) -> int:
     """The length of the fewest equal pieces of about `longest` that cover `length`."""
     pieces = -(-length // max(longest, multiple))
     return _round_up(-(-length // pieces), multiple)

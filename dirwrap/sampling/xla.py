@@ -45,10 +45,10 @@ def _draws(rows: Rows, num_samples: int, tile: Tile) -> Array:
             block = tile.restore(point)[:num_samples, :num_rows]
             return lax.dynamic_update_slice(out, block, (first_draw, first_row, jnp.uint32(0)))
 
-        return _cover(num_samples, tile.draws, fill_draws, out)
+        return cover(num_samples, tile.draws, fill_draws, out)
 
-    out = jnp.zeros((num_samples, num_rows, num_classes), jnp.float32)
-    return _cover(num_rows, tile.rows, fill_rows, out)
+    out = jnp.zeros_like(rows.alpha, shape=(num_samples, num_rows, num_classes))
+    return cover(num_rows, tile.rows, fill_rows, out)
 
 
 def _totals(
@@ -68,7 +68,7 @@ def _totals(
             return tuple(old + tile.fold_draws(term) for old, term in zip(sums, terms, strict=True))
 
         whole = jnp.broadcast_shapes(parts.counter.shape, _draw_index(tile, jnp.uint32(0)).shape)
-        zeros = (tile.fold_draws(jnp.zeros(whole, jnp.float32)),) * len(out)
+        zeros = (tile.fold_draws(jnp.zeros_like(rows.alpha, shape=whole)),) * len(out)
         steps = jnp.uint32(-(-num_samples // tile.draws))
         sums = lax.fori_loop(jnp.uint32(0), steps, add_draws, zeros)
         return tuple(
@@ -79,7 +79,7 @@ def _totals(
         )
 
     out = (jnp.zeros_like(rows.alpha),) * simplex.count_terms(statistic, rows)
-    return _cover(num_rows, tile.rows, fill_rows, out)
+    return cover(num_rows, tile.rows, fill_rows, out)
 
 
 def tangent(rows: Rows, points: Array, tangents: tuple[Array, ...]) -> Array:
@@ -114,7 +114,7 @@ def _draw_index(tile: Tile, first_draw: Array) -> Array:
     return tile.arrange(first_draw + lax.broadcasted_iota(jnp.uint32, (tile.draws, 1, 1), 0))
 
 
-def _cover(length: int, step: int, fill: Callable[[Array, T], T], out: T) -> T:
+def cover(length: int, step: int, fill: Callable[[Array, T], T], out: T) -> T:
     """Call `fill` at every `step`. The last piece moves back to fit, and rewrites equal values."""
     last = max(length - step, 0)
     return lax.fori_loop(

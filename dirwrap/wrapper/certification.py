@@ -4,6 +4,7 @@ import numpy as np
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
+from dirwrap._mesh import to_host
 from dirwrap.metrics.thresholds import Certificate, certify_threshold
 from dirwrap.wrapper.inputs import fingerprints
 from dirwrap.wrapper.model import Wrapper
@@ -31,7 +32,7 @@ def certify(
         >>> certificate.coverage > 0.7
         True
     """
-    scores = score(wrapper, embeddings, predictions)
+    scores, labels = to_host((score(wrapper, embeddings, predictions), labels))
     labels = _checks.classes("labels", labels, wrapper.num_classes, unknown=True)
     _checks.same_length(predictions=np.asarray(scores.answer), labels=labels)
     fresh = (labels >= 0) & ~trained_on(wrapper, embeddings, predictions)

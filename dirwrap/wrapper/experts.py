@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dirwrap._jit import wide_jit
+from dirwrap._mesh import split_rows
 from dirwrap.wrapper import layer, ridge
 from dirwrap.wrapper.inputs import Examples
 
@@ -107,7 +108,7 @@ def _nystroem(x: Array) -> tuple[Array, Array]:
 def _moments(
     landmarks: Array, whitening: Array, chunk: Examples, mask: Array
 ) -> list[ridge.Moments]:
-    features, targets = _problem(landmarks, whitening, chunk)
+    features, targets = _problem(landmarks, whitening, split_rows(chunk))
     return [ridge.moments(f * mask[:, None], targets) for f in features]
 
 

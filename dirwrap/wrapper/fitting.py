@@ -9,6 +9,7 @@ from jax import Array
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
+from dirwrap._mesh import to_host, using_mesh
 from dirwrap.sampling.api import PAPER_LOG_FLOOR
 from dirwrap.wrapper import methods
 from dirwrap.wrapper.class_map import class_weights
@@ -82,7 +83,7 @@ def fit(
     if class_map is not None:
         weights = class_weights(class_map, num_classes=num_classes, average=average)
 
-    examples = _examples(embeddings, predictions, labels, ood, num_classes, weights)
+    examples = _examples(*to_host((embeddings, predictions, labels, ood)), num_classes, weights)
     known = examples.labels[examples.inside & (examples.labels >= 0)]
     if len(known) < 2:
         raise InputError(f"labels has {len(known)} known classes; label at least two rows.")
@@ -98,8 +99,9 @@ def fit(
     rows = rng.permutation(np.flatnonzero(~examples.inside | (examples.labels >= 0)))
     options = methods.Options(answer, num_samples, epochs, penalty, log_floor, progress)
     run = methods.fit_paper if method == "paper" else methods.fit_auto
-    with jax.default_matmul_precision("highest"):
-        model, held_out = run(rng, examples, rows, options)
+    with jax.default_matmul_precision("highest"), using_mesh(embeddings, predictions):
+        model, held_out = to_host(run(rng, examples, rows, options))
+    model = jax.device_put(model)  # on no particular device, so that it scores on any
     seen = np.unique(fingerprints(examples.embeddings, examples.p)[rows])
     # Where rows often repeat, a match does not show that a row was trained on.
     return Wrapper(

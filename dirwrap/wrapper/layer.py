@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from dirwrap._checks import InputError
 from dirwrap._jit import wide_jit
+from dirwrap._mesh import rows_follow
 from dirwrap.sampling.api import PAPER_LOG_FLOOR, dirichlet_mean
 
 # Keeps the loss finite where neither the black box nor a single draw gives the label any mass.
@@ -34,6 +35,7 @@ def closed_form(beta: Array, p: Array, log_floor: Array | None) -> tuple[Array, 
 
 
 @wide_jit("num_samples", "num_classes")
+@rows_follow("beta")
 def wrapper_loss(
     key: Array,
     beta: ArrayLike,

@@ -9,6 +9,7 @@ from jax import Array
 
 from dirwrap import _batches
 from dirwrap._jit import wide_jit
+from dirwrap._mesh import split_rows, to_host
 from dirwrap.metrics.baselines import black_box_scores
 from dirwrap.metrics.rejection import aurc
 from dirwrap.wrapper.experts import fit_experts
@@ -54,7 +55,7 @@ def fit_paper(
         train(rng, model, _scale(scaler, _take(examples, rows)), recipe, options.progress),
         key=lambda model: float(test_loss(None, model)),
     )
-    return model, _held_out(examples, held, jax.device_get(_scores(model, test)))
+    return model, _held_out(examples, held, to_host(_scores(model, test)))
 
 
 def fit_auto(
@@ -90,10 +91,10 @@ def fit_auto(
     model = Model(network, options.answer, {}, scaler, experts, defers)
     *_, model = train(rng, model, sample, recipe, options.progress)
 
-    scores = jax.device_get(_scores(model, sample))
+    scores = to_host(_scores(model, sample))
     if has_confidence and not _beats_black_box(_take(examples, held), scores):
         model = model.replace(defers=np.ones(num_classes, bool))
-        scores = jax.device_get(_scores(model, sample))
+        scores = to_host(_scores(model, sample))
     return model, _held_out(examples, held, scores)
 
 
@@ -137,7 +138,7 @@ def _scale(scaler: Scaler, examples: Examples) -> Examples:
 
 @jax.jit
 def _apply_scaler(scaler: Scaler, embeddings: Array) -> Array:
-    return scaler(embeddings)
+    return scaler(split_rows(embeddings))
 
 
 @wide_jit()

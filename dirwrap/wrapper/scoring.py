@@ -10,12 +10,15 @@ from jax import Array
 from dirwrap import _batches
 from dirwrap._checks import Values
 from dirwrap._jit import outside_trace, wide_jit
+from dirwrap._mesh import rows_follow, shard_like, split_rows, to_host, using_mesh
 from dirwrap.sampling.api import DirichletScores, dirichlet_scores, summarise
 from dirwrap.wrapper import layer
 from dirwrap.wrapper.class_map import apply_weights
 from dirwrap.wrapper.inputs import check_inputs, check_width
 from dirwrap.wrapper.model import Model, Wrapper
 from dirwrap.wrapper.networks import Outputs, PaperNetwork
+
+_MANY_CLASSES = 100  # from here on, breaking sticks beats a gamma variate for each class
 
 
 class Scores(NamedTuple):
@@ -61,7 +64,10 @@ def score(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> S
         >>> dirwrap.error_auroc(scores.uncertainty, scores.answer == test.labels) > 0.9
         True
     """
-    return _batches.map_rows(_score, wrapper.model, *read_inputs(wrapper, embeddings, predictions))
+    inputs = read_inputs(wrapper, embeddings, predictions)
+    with using_mesh(embeddings, predictions):
+        scores = _batches.map_rows(_score, wrapper.model, *inputs)
+    return shard_like(scores, embeddings, predictions)
 
 
 def sample_scores(
@@ -79,8 +85,10 @@ def sample_scores(
         True
     """
     x, p = read_inputs(wrapper, embeddings, predictions)
-    outputs = _batches.map_rows(_outputs, wrapper.model, x, p)
-    return _sample(key, wrapper.model, outputs, p, num_samples)
+    with using_mesh(embeddings, predictions):
+        outputs = _batches.map_rows(_outputs, wrapper.model, x, p)
+        scores = _sample(key, wrapper.model, outputs, p, num_samples)
+    return shard_like(scores, embeddings, predictions)
 
 
 def concentration(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Array:
@@ -113,8 +121,7 @@ def read_inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Values
     class_map = wrapper.class_map
     if outside_trace():
         return check_inputs(
-            embeddings,
-            predictions,
+            *to_host((embeddings, predictions)),
             num_features=wrapper.num_features,
             num_classes=wrapper.num_classes,
             class_map=class_map,
@@ -128,22 +135,33 @@ def read_inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Values
 
 
 @wide_jit()
+@rows_follow("p")
 def _score(model: Model, x: Array, p: Array) -> Scores:
+    x, p = split_rows((x, p))
     return closed_form_scores(model, model(x, p), p)
 
 
 @wide_jit()
+@rows_follow("p")
 def _outputs(model: Model, x: Array, p: Array) -> Outputs:
-    outputs = model(x, p)
+    outputs = model(*split_rows((x, p)))
     if outputs.log_floor is None:
         return outputs
     return outputs._replace(log_floor=jnp.broadcast_to(outputs.log_floor, p.shape))
 
 
 @wide_jit("num_samples")
+@rows_follow("p")
 def _sample(key: Array, model: Model, outputs: Outputs, p: Array, num_samples: int) -> Scores:
     alpha = outputs.beta[:, None] * p
-    summary = dirichlet_scores(key, alpha, num_samples, log_floor=outputs.log_floor)
+    sticks = p.shape[1] >= _MANY_CLASSES and jax.default_backend() == "cpu"
+    summary = dirichlet_scores(
+        key,
+        alpha,
+        num_samples,
+        log_floor=outputs.log_floor,
+        implementation="sticks" if sticks else None,
+    )
     return _judge(model, outputs, p, summary)
 
 

@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from dirwrap._jit import wide_jit
+from dirwrap._mesh import split_rows
 from dirwrap.wrapper.inputs import Examples
 from dirwrap.wrapper.layer import wrapper_loss
 from dirwrap.wrapper.model import Model
@@ -94,7 +95,7 @@ def _epoch(
     recipe: Recipe,
 ) -> tuple[Array, Model, optax.OptState]:
     def loss(params: Any, key: Array, rows: Array) -> Array:
-        batch = jax.tree.map(lambda x: x[rows], examples)
+        batch = split_rows(jax.tree.map(lambda x: x[rows], examples))
         trial = model.replace(params=params)
         return mean_loss(key, trial, batch, num_samples=recipe.num_samples, penalty=recipe.penalty)
 

@@ -11,7 +11,8 @@ from dirwrap.sampling import backends
 def pytest_generate_tests(metafunc):
     """A test that takes `implementation` runs on every back end that this device can run."""
     if "implementation" in metafunc.fixturenames:
-        names = get_args(backends.Implementation)
+        # Sticks make other draws, for small concentrations only, and have tests of their own.
+        names = [name for name in get_args(backends.Implementation) if name != "sticks"]
         metafunc.parametrize("implementation", [n for n in names if not backends.obstacle(n)])
 
 

@@ -262,3 +262,11 @@ def test_bad_inputs_name_the_place_and_the_remedy(wrapper, field, value, message
 def test_bad_options(options, message):
     with pytest.raises(dirwrap.InputError, match=message):
         dirwrap.fit(KEY, *TRAIN[:2], **{"labels": TRAIN[2], **options})
+
+
+def test_sampled_scores_match_the_closed_form_with_many_classes():
+    x, p, labels = blind_spot(100, classes=100)
+    with pytest.warns(dirwrap.UnlabelledClassWarning):
+        wrapper = dirwrap.fit(KEY, x, p.argmax(axis=1), labels, num_classes=100)
+    sampled = dirwrap.sample_scores(KEY, wrapper, x, p, 20_000)
+    np.testing.assert_allclose(sampled.mean, dirwrap.score(wrapper, x, p).mean, atol=0.02)

@@ -1,0 +1,112 @@
+"""Data parallelism: rows are divided among all the devices of a `jax.sharding` mesh."""
+
+import contextlib
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as Spec
+
+from dirwrap._jit import outside_trace
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+def traced_mesh(*arrays: Any) -> AbstractMesh:
+    """The mesh of `jax.set_mesh`, or else the one on which any of these traced arrays lies."""
+    meshes = [jax.typeof(array).sharding.mesh for array in jax.tree.leaves(arrays)]
+    current = jax.sharding.get_abstract_mesh()
+    return next((mesh for mesh in (current, *meshes) if not mesh.empty), current)
+
+
+def rows_follow(name: str, *, offset: int = 0) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Let a traced function run on a mesh with explicit axes, where each result needs a sharding.
+
+    From axis `offset` on, results are sharded like the argument `name`.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            arguments = signature.bind(*args, **kwargs).arguments
+            leaves, structure = jax.tree.flatten(arguments)
+            traced = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+            mesh = traced_mesh(traced)
+            if not mesh.explicit_axes:
+                return function(*args, **kwargs)
+
+            def run(traced: dict[int, jax.Array]) -> R:
+                filled = [traced.get(i, leaf) for i, leaf in enumerate(leaves)]
+                return function(**jax.tree.unflatten(structure, filled))  # type: ignore[call-arg]
+
+            given = arguments[name]
+            spec = jax.typeof(given).sharding.spec if isinstance(given, jax.Array) else ()
+            with jax.sharding.use_abstract_mesh(mesh):
+                automatic = functools.partial(jax.sharding.auto_axes, run, axes=mesh.explicit_axes)
+                shapes = jax.eval_shape(automatic(out_sharding=Spec()), traced)
+                specs = jax.tree.map(
+                    lambda x: Spec(*((None,) * offset + tuple(spec))[: x.ndim]), shapes
+                )
+                return automatic(out_sharding=specs)(traced)
+
+        return call
+
+    return decorate
+
+
+def using_mesh(*arrays: Any) -> AbstractContextManager:
+    """Outside a trace, enter the mesh that `traced_mesh` would find, with automatic axes."""
+    if outside_trace():
+        for mesh in (jax.sharding.get_mesh(), *(one.mesh for one in _shardings(arrays))):
+            if isinstance(mesh, Mesh) and mesh.size > 1:
+                types = (AxisType.Auto,) * len(mesh.axis_names)
+                return jax.set_mesh(Mesh(mesh.devices, mesh.axis_names, types))
+    return contextlib.nullcontext()
+
+
+def to_host(tree: T) -> T:
+    """NumPy copies of the JAX arrays, whole even where other processes hold parts of them."""
+
+    def fetch(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+            return multihost_utils.process_allgather(leaf, tiled=True)
+        return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
+
+    return jax.tree.map(fetch, tree, is_leaf=lambda node: isinstance(node, list))
+
+
+def shard_like(tree: T, *arrays: Any) -> T:
+    """Shard each array's rows as those of the first of `arrays` that is sharded."""
+    for sharding in _shardings(arrays):
+        rows = NamedSharding(sharding.mesh, Spec(*sharding.spec[:1]))
+        return jax.device_put(to_host(tree), rows)
+    return tree
+
+
+def _shardings(arrays: Sequence[Any]) -> list[NamedSharding]:
+    found = [x.sharding for x in arrays if outside_trace() and isinstance(x, jax.Array)]
+    return [one for one in found if isinstance(one, NamedSharding)]
+
+
+def split_rows(tree: T) -> T:
+    """Inside a trace, divide each array's first axis among the devices."""
+    mesh = traced_mesh(tree)
+    if count_devices(mesh) == 1:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, Spec(mesh.auto_axes)))
+
+
+def count_devices(mesh: AbstractMesh) -> int:
+    """How many devices may share the rows. Inside `shard_map`, the caller has divided them."""
+    return math.prod(mesh.shape[axis] for axis in mesh.auto_axes)

@@ -1,0 +1,43 @@
+"""Give each device of a mesh its own rows, with the draws that one device would have made."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import PartitionSpec as Spec
+
+from dirwrap import _mesh
+from dirwrap.sampling.simplex import Rows
+
+T = TypeVar("T")
+
+
+def over_devices(backend: Callable[[Rows], T], rows: Rows, *, row_axis: int = 0) -> T:
+    """`backend(rows)`, whose results have the rows on `row_axis`."""
+    mesh = _mesh.traced_mesh(rows)
+    devices, axes, num_rows = _mesh.count_devices(mesh), mesh.auto_axes, len(rows.alpha)
+    if devices == 1:
+        return backend(rows)
+
+    def local(part: Rows) -> T:
+        offset = lax.axis_index(axes).astype(jnp.uint32) * len(part.alpha)
+        return backend(part._replace(first_row=part.first_row + offset))
+
+    padded = jax.tree.map(
+        lambda x: (
+            jnp.pad(x, ((0, -num_rows % devices), (0, 0)), constant_values=1) if x.ndim else x
+        ),
+        rows,
+    )
+    in_specs = jax.tree.map(lambda x: Spec(axes) if x.ndim else Spec(), rows)
+    results = jax.shard_map(
+        local,
+        mesh=mesh,
+        in_specs=(in_specs,),
+        out_specs=Spec(*(None,) * row_axis, axes),
+        axis_names=set(axes),
+        check_vma=False,
+    )(padded)
+    return jax.tree.map(lambda x: lax.slice_in_dim(x, 0, num_rows, axis=row_axis), results)
