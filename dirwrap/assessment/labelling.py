@@ -90,7 +90,8 @@ def next_to_label(
     count = min(require_count("count", count), len(unlabelled))
     prior = hierarchy.class_prior(hierarchy.fit_population(tally), tally) if rule.pooled else None
     belief = selection.believe(target, prior, tally)
-    generator = host_generator(key)
+    # A caller who reuses one key for every batch must not favour the same classes each time.
+    generator = host_generator(jax.random.fold_in(key, len(unlabelled)))
     seed = generator.integers(2**32, size=2, dtype=np.uint32)
     # Rounding the length up lets batches of different sizes share one compilation.
     length = max(1024, 1 << count.bit_length())

@@ -206,6 +206,7 @@ def _beta(clock: Clock, a: Array, b: Array) -> Array:
 def _elementwise(compute: Callable[..., Array], *trees: Belief | Array) -> Array:
     """Apply `compute` once, in one flat loop, which vectorises whatever the number of classes."""
     flat = jax.tree.map(jnp.ravel, trees)
+    # Unless it is staged, XLA on a CPU computes the result again for each reduction.
     stage = Tile(1, 1, (DRAWS, ROWS, CLASSES), on_cpu=jax.default_backend() == "cpu").stage
     return stage(lambda: compute(*flat)).reshape(jax.tree.leaves(trees)[0].shape)
 

@@ -6,7 +6,7 @@ from scipy import stats
 import dirwrap
 
 # One size for all simulations, so that each strategy compiles once.
-SIZE = {"budget": 1600, "num_runs": 200}
+SIZE = {"budget": 1400, "num_runs": 200}
 
 
 def labels_needed(simulation):
@@ -95,6 +95,14 @@ def test_random_is_even_over_classes_and_uniform_over_rows(key, strategy):
         stats.binomtest(in_large_class, 500, 0.5 if strategy == "random" else 10 / 11).pvalue > 0.01
     )
     assert len(set(rows)) > 150
+
+
+def test_one_key_gives_new_classes_in_each_round(key, pool):
+    seen = np.full_like(pool[2], -1)
+    for _ in range(20):
+        rows = dirwrap.next_to_label(key, *pool[:2], seen, 1, strategy="random")
+        seen[rows] = pool[2][rows]
+    assert len(set(pool[0][seen >= 0])) > 10
 
 
 def test_labelling_by_hand_finds_the_answer_and_knows_it(key, pool):

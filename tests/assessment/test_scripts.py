@@ -22,7 +22,7 @@ def read(path):
 
 
 def test_labelling(tmp_path, folders):
-    labelling.main([*folders, "--runs", "200", "--budget", "1600"])
+    labelling.main([*folders, "--runs", "200", "--budget", "1400"])
     assert read(tmp_path / "least_accurate.csv")[0]["class"] == "7"
     (row,) = read(tmp_path / "auto.csv")
     assert int(row["auto"]) < int(row["thompson"])
