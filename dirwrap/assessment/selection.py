@@ -16,7 +16,7 @@ from dirwrap.assessment.hierarchy import Mixture, Prior, class_posterior, pool_a
 from dirwrap.assessment.pool import AnyArray, Tally
 from dirwrap.sampling import bits, gamma
 from dirwrap.sampling.elementary import exp2, log2
-from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, Tile
+from dirwrap.sampling.tile import stage
 
 Target = Literal["least_accurate", "most_accurate", "most_biased"]
 Strategy = Literal["auto", "thompson", "random", "uniform"]
@@ -207,8 +207,8 @@ def _elementwise(compute: Callable[..., Array], *trees: Belief | Array) -> Array
     """Apply `compute` once, in one flat loop, which vectorises whatever the number of classes."""
     flat = jax.tree.map(jnp.ravel, trees)
     # Unless it is staged, XLA on a CPU computes the result again for each reduction.
-    stage = Tile(1, 1, (DRAWS, ROWS, CLASSES), on_cpu=jax.default_backend() == "cpu").stage
-    return stage(lambda: compute(*flat)).reshape(jax.tree.leaves(trees)[0].shape)
+    result = stage(lambda: compute(*flat), on_cpu=jax.default_backend() == "cpu")
+    return result.reshape(jax.tree.leaves(trees)[0].shape)
 
 
 def _best(scores: Array, count: int) -> Array:

@@ -38,7 +38,11 @@ def certify_rows(wrapper: Wrapper, rows: Inputs, options: Namespace) -> Wrapper:
     """Set the threshold, and say what it promises."""
     known = trained_on(wrapper, *rows[:2]).sum()
     wrapper, certificate = certify(
-        wrapper, *rows[:3], max_risk=options.max_risk, delta=options.delta
+        wrapper,
+        *rows[:3],
+        max_risk=options.max_risk,
+        delta=options.delta,
+        like_training=options.command == "fit",
     )
     if known:
         console.note(f"{known:,} rows that the wrapper was trained on are left out.")

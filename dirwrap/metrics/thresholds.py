@@ -13,6 +13,7 @@ from dirwrap.metrics.boundary import loosest_boundary
 from dirwrap.metrics.rejection import risk_coverage
 
 _FALLBACK_SHARE = 0.1  # of delta, kept for the test of all thresholds in case `start` fails
+_SAFE_LEAD = 3.0
 _RISK_STEPS = 1000
 _MOST_LABELS = 10**6
 
@@ -94,6 +95,17 @@ def certify_threshold(
     )
     labels_needed = _least(lambda rows: certified(float(max_risk), rows), total, _MOST_LABELS)
     return Certificate(-math.inf, 0.0, step and step / _RISK_STEPS, labels_needed)
+
+
+def promising_start(
+    uncertainty: Values, correct: Values, *, max_risk: float, rows: int
+) -> float | None:
+    """From other rows, a `start` that `rows` rows like them should pass, or `None` if none will."""
+    levels, accepted, errors = risk_coverage(uncertainty, correct)
+    spread = np.sqrt(max_risk * (1 - max_risk) * accepted * (1 + accepted[-1] / rows))
+    # The lead over max_risk, in standard errors of the difference between the two samples.
+    (safe,) = np.nonzero(max_risk * accepted - errors >= _SAFE_LEAD * spread)
+    return _cut(levels, int(safe[-1]) + 1) if len(safe) else None
 
 
 def fraction_threshold(uncertainty: Values, fraction: float) -> float:

@@ -60,15 +60,7 @@ class Tile:
         return functools.reduce(combine, slices)
 
     def stage(self, compute: Callable[[], Array]) -> Array:
-        if not self.on_cpu:
-            # A value computed twice may round in two ways, and then differ from its own maximum.
-            return lax.optimization_barrier(compute())
-        # On a CPU, XLA fuses a producer into each of its consumers, even across
-        # `optimization_barrier`, and so hashes several times. It never fuses across a branch.
-        compute = jax.jit(compute, inline=True)
-        result = compute.eval_shape()
-        always = lax.optimization_barrier(True)
-        return lax.cond(always, compute, lambda: jnp.zeros_like(result))
+        return stage(compute, on_cpu=self.on_cpu)
 
     def stage_pair(self, compute: Pair) -> Pair:
         compute = jax.jit(compute, inline=True)
@@ -81,6 +73,19 @@ class Tile:
         cast = lax.bitcast_convert_type
         packed = self.stage(lambda: lax.complex(*(cast(x, jnp.float32) for x in compute())))
         return lambda: (cast(packed.real, dtype), cast(packed.imag, dtype))
+
+
+def stage(compute: Callable[[], Array], *, on_cpu: bool) -> Array:
+    """`compute()`, held in memory so that XLA works it out only once."""
+    if not on_cpu:
+        # A value computed twice may round in two ways, and then differ from its own maximum.
+        return lax.optimization_barrier(compute())
+    # On a CPU, XLA fuses a producer into each of its consumers, even across
+    # `optimization_barrier`, and so hashes several times. It never fuses across a branch.
+    compute = jax.jit(compute, inline=True)
+    result = compute.eval_shape()
+    always = lax.optimization_barrier(True)
+    return lax.cond(always, compute, lambda: jnp.zeros_like(result))
 
 
 def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> Tile:

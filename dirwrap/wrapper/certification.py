@@ -5,7 +5,7 @@ import numpy as np
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap._mesh import to_host
-from dirwrap.metrics.thresholds import Certificate, certify_threshold
+from dirwrap.metrics.thresholds import Certificate, certify_threshold, promising_start
 from dirwrap.wrapper.inputs import fingerprints
 from dirwrap.wrapper.model import Wrapper
 from dirwrap.wrapper.scoring import largest_uncertainty, read_inputs, score
@@ -19,10 +19,13 @@ def certify(
     *,
     max_risk: float,
     delta: float = 0.05,
+    like_training: bool = False,
 ) -> tuple[Wrapper, Certificate]:
     """The wrapper with the threshold that `certify_threshold` finds on fresh, random rows.
 
     Rows without a label, and rows that the wrapper recognises from its training, are skipped.
+    `like_training` says that the rows were split off the training data. The search then starts
+    where the held-out rows suggest, which covers more. The promise holds either way.
 
     Example:
         >>> import dirwrap, jax
@@ -45,8 +48,13 @@ def certify(
     # Rows without an answer are rejected under every threshold.
     uncertainty = np.where(uncertainty < largest, uncertainty, np.inf)
     correct = np.asarray(scores.answer) == labels
+    start = None
+    if like_training and 0 < max_risk < 1:
+        held_out = wrapper.held_out
+        right = getattr(held_out, f"{wrapper.model.answer}_correct")
+        start = promising_start(held_out.uncertainty, right, max_risk=max_risk, rows=fresh.sum())
     certificate = certify_threshold(
-        uncertainty[fresh], correct[fresh], max_risk=max_risk, delta=delta
+        uncertainty[fresh], correct[fresh], max_risk=max_risk, delta=delta, start=start
     )
     return with_threshold(wrapper, certificate.threshold), certificate
 

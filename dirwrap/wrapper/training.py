@@ -45,7 +45,7 @@ def train(
 
     `examples.embeddings` holds the network's own inputs.
     """
-    examples = jax.device_put(examples)
+    examples = jax.tree.map(jnp.asarray, examples)
     key, model, state = _start(rng.integers(2**31), model, examples, recipe)
     shape = (recipe.steps_per_epoch, recipe.batch_size)
     for _ in progress(range(recipe.epochs)):
