@@ -1,13 +1,12 @@
 """Active labelling and rank probabilities, against the same algorithms in vectorised NumPy."""
 
-import argparse
-import time
-from collections.abc import Callable
+import functools
 
 import jax
 import numpy as np
 
 import dirwrap
+from benchmarks.timing import Record, race
 
 
 def make_pool(classes: int, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -45,52 +44,27 @@ def numpy_ranks(a: np.ndarray, b: np.ndarray, draws: int) -> np.ndarray:
     return np.bincount(order.ravel(), minlength=size**2).reshape(size, size).T / draws
 
 
-def race(title: str, contenders: dict[str, Callable[[], object]], repeats: int) -> None:
-    """Take turns, so that a busy spell slows everyone. Speeds are relative to the first."""
-    seconds = np.empty((1 + repeats, len(contenders)))
-    for turn in seconds:
-        for index, run in enumerate(contenders.values()):
-            start = time.perf_counter()
-            run()
-            turn[index] = time.perf_counter() - start
-    medians = np.median(seconds[1:], axis=0)
-    print(f"\n{title}\n{'':20}{'first call':>12}{'median':>10}{'speed':>8}")
-    for name, first, median in zip(contenders, seconds[0], medians, strict=True):
-        print(f"{name:20}{first:10.2f} s{median:8.2f} s{medians[0] / median:7.1f}×")
-
-
-def main(*, scale: float = 1.0, repeats: int = 3) -> None:
-    """Print both comparisons. `scale` shrinks the numbers of labels and of draws."""
+def run(*, quick: bool, scale: float) -> list[Record]:
     key, runs, size = jax.random.key(0), 100, max(round(10_000 * scale), 1)
     predicted, _, labels = pool = make_pool(100, max(size, 10_000))
-
-    def simulate(strategy: str) -> Callable[[], object]:
-        return lambda: dirwrap.simulate_labelling(
-            key, *pool, budget=size, num_runs=runs, strategy=strategy
-        )
-
-    race(
-        f"simulate_labelling: {runs} runs × {size:,} labels × 100 classes",
-        {
-            "NumPy, thompson": lambda: numpy_thompson(predicted, labels, size, runs),
-            "dirwrap, thompson": simulate("thompson"),
-            "dirwrap, auto": simulate("auto"),
-        },
-        repeats,
-    )
+    simulate = functools.partial(dirwrap.simulate_labelling, key, *pool, budget=size, num_runs=runs)
     posterior = dirwrap.assess_classes(*make_pool(1000, 50_000)).accuracy
-    race(
-        f"rank_groups: {size:,} draws × 1,000 classes",
-        {
-            "NumPy": lambda: numpy_ranks(posterior.a, posterior.b, size),
-            "dirwrap": lambda: dirwrap.rank_groups(key, posterior, num_samples=size),
+    races = {
+        f"simulate_labelling, {runs} runs × {size:,} labels × 100 classes": {
+            "thompson": lambda: simulate(strategy="thompson"),
+            "auto": lambda: simulate(strategy="auto"),
+            "numpy": lambda: numpy_thompson(predicted, labels, size, runs),
         },
-        repeats,
-    )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--repeats", type=int, default=3)
-    main(**vars(parser.parse_args()))
+        f"rank_groups, {size:,} draws × 1,000 classes": {
+            "dirwrap": lambda: dirwrap.rank_groups(key, posterior, num_samples=size),
+            "numpy": lambda: numpy_ranks(posterior.a, posterior.b, size),
+        },
+    }
+    records = []
+    for case, contenders in races.items():
+        times = race(contenders, rounds=2 if quick else 6)
+        records += [
+            {"case": case, "run": name, "seconds": taken, "ratio": times["numpy"] / taken}
+            for name, taken in times.items()
+        ]
+    return records

@@ -1,0 +1,79 @@
+"""The sampling problems that are timed."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Cell(NamedTuple):
+    """`operation` is draws, mean, scores, gradient or beta."""
+
+    operation: str
+    rows: int
+    draws: int
+    classes: int
+    regime: str = "wrapper"
+    floored: bool = True
+    group: str = "grid"
+
+    @property
+    def components(self) -> int:
+        return self.rows * self.draws * self.classes
+
+    def alpha(self) -> np.ndarray:
+        """A posterior's α is log-uniform on 1 to 1000, and a wrapper's β on 1e-3 to 1."""
+        rng = np.random.default_rng(0)
+        if self.regime == "posterior":
+            return np.float32(10 ** rng.uniform(0, 3, (self.rows, self.classes)))
+        beta = 10 ** rng.uniform(-3, -1 if self.regime == "small" else 0, (self.rows, 1))
+        return np.float32(beta * rng.dirichlet(np.ones(self.classes), self.rows))
+
+
+def cells(*, components: int, quick: bool) -> list[Cell]:
+    """The grid has about `components` in each cell."""
+
+    def sized(operation: str, draws: int, classes: int, *rest: object, times: int = 1) -> Cell:
+        rows = max(times * components // (draws * classes), 1)
+        return Cell(operation, rows, draws, classes, *rest)
+
+    many = sized("scores", 1000, 1000, "small", True, "many classes", times=20)
+    reference = Cell("draws", 128, 1000, 10, group="reference")
+    if quick:
+        fused = [sized(name, 1000, 10) for name in ("mean", "scores", "gradient")]
+        return [
+            reference,
+            *fused,
+            sized("mean", 1000, 1000),
+            sized("beta", 1000, 2, "posterior", False),
+        ]
+    shapes, regimes = (
+        [(m, c) for m in (20, 1000) for c in (2, 10, 100, 1000)],
+        ("wrapper", "posterior"),
+    )
+    grid = itertools.product(("draws", "mean", "scores"), shapes, (True, False), regimes)
+    odd = [(333, 77, 7), (41, 701, 37), (3, 100_003, 3), (100_003, 1, 10)]
+    return [
+        reference,
+        *(sized(name, *shape, regime, floored) for name, shape, floored, regime in grid),
+        *(
+            sized("gradient", *shape, regime, regime == "wrapper")
+            for shape in shapes
+            for regime in regimes
+        ),
+        *(sized("beta", draws, 2, regime, False) for draws in (20, 1000) for regime in regimes),
+        *(
+            Cell(name, *shape, regime, True, "odd")
+            for name in ("draws", "mean")
+            for shape in odd
+            for regime in regimes
+        ),
+        *(
+            sized(
+                name, 1000, classes, regime, True, "large", times=100 if components < 10**7 else 4
+            )
+            for name in ("draws", "mean")
+            for classes, regime in ((10, "wrapper"), (100, "posterior"))
+        ),
+        many,
+    ]

@@ -1,0 +1,51 @@
+"""Fair timing on a noisy machine. It imports no numerical library, so a child can pin its cores."""
+
+import importlib
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def seconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def race(
+    runs: Mapping[str, Callable[[], object]], *, rounds: int, drop: float = 0
+) -> dict[str, float]:
+    """Each run's median time. They take turns, so that a busy spell slows them all.
+
+    The first run is ours. After two rounds, a rival `drop` times slower than the best rival sits
+    out the rest; so does one that was ten times slower than that in the first.
+    """
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    ours, *rivals = runs
+    for turn in range(rounds):
+        for name in (ours, *rivals):
+            times[name].append(seconds(runs[name]))
+        if drop and rivals:
+            limit = min(min(times[name]) for name in rivals) * drop * (1 if turn else 10)
+            rivals = [name for name in rivals if min(times[name]) <= limit]
+    # The first round also warms up.
+    return {name: statistics.median(taken[1:] or taken) for name, taken in times.items()}
+
+
+def in_child(target: str, *, cores: int | None = None, **options: Any) -> Any:
+    """Call `module.function` in a new process, which on Linux has only so many cores."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_call, target, cores, options).result()
+
+
+def _call(target: str, cores: int | None, options: dict[str, Any]) -> Any:
+    if cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    module, _, function = target.rpartition(".")
+    return getattr(importlib.import_module(f"benchmarks.{module}"), function)(**options)
