@@ -42,11 +42,13 @@ def _compile(cell: Cell, implementation: str | None) -> tuple[Any, float]:
     return function.lower(key, alpha).compile(), time.perf_counter() - start
 
 
-def measure(cell: Cell, implementation: str | None, rounds: int) -> Record:
+def measure(cell: Cell, implementation: str | None) -> Record:
     compiled, compile_seconds = _compile(cell._replace(regime=""), implementation)
     key, alpha = jax.random.key(0), jnp.asarray(cell.alpha())
     runs = {"dirwrap": lambda: jax.block_until_ready(compiled(key, alpha))}
-    times = race(runs | peers.runs(cell, jax.default_backend() == "gpu"), rounds=rounds, drop=1.5)
+    on_gpu = jax.default_backend() == "gpu"
+    rounds, heats = (4, 1) if cell.components > 10**7 and not on_gpu else (8, 2)
+    times = race(runs | peers.runs(cell, on_gpu), rounds=rounds, heats=heats)
     rates = {name: cell.components / taken for name, taken in times.items()}
     ours, memory = rates.pop("dirwrap"), compiled.memory_analysis()
     best = max(rates, key=rates.__getitem__, default=None)
@@ -106,7 +108,7 @@ def run(*, quick: bool, scale: float) -> list[Record]:
         names = ["sticks" if cell.group == "many classes" and not on_gpu else None]
         names += [kernel] * bool(kernel and cell.operation not in ("draws", "beta"))
         for name in names:
-            record = measure(cell, name, rounds=4 if cell.components > 10**7 else 8)
+            record = measure(cell, name)
             shares = {
                 f"of_{kind}": record["components_per_s"] / rate for kind, rate in limits.items()
             }

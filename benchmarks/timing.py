@@ -19,20 +19,19 @@ def seconds(run: Callable[[], object]) -> float:
 
 
 def race(
-    runs: Mapping[str, Callable[[], object]], *, rounds: int, drop: float = 0
+    runs: Mapping[str, Callable[[], object]], *, rounds: int, heats: int | None = None
 ) -> dict[str, float]:
     """Each run's median time. They take turns, so that a busy spell slows them all.
 
-    The first run is ours. After two rounds, a rival `drop` times slower than the best rival sits
-    out the rest; so does one that was ten times slower than that in the first.
+    The first run is ours. After `heats` rounds, rivals far behind the best rival sit out the rest.
     """
     times: dict[str, list[float]] = {name: [] for name in runs}
     ours, *rivals = runs
-    for turn in range(rounds):
+    for turn in range(1, rounds + 1):
         for name in (ours, *rivals):
             times[name].append(seconds(runs[name]))
-        if drop and rivals:
-            limit = min(min(times[name]) for name in rivals) * drop * (1 if turn else 10)
+        if turn == heats and rivals:
+            limit = 1.3 * min(min(times[name]) for name in rivals)
             rivals = [name for name in rivals if min(times[name]) <= limit]
     # The first round also warms up.
     return {name: statistics.median(taken[1:] or taken) for name, taken in times.items()}

@@ -57,9 +57,7 @@ def sample_dirichlet(
         (10000, 3) [0.25 0.75 0.  ]
     """
     rows, shape = _as_rows(key, alpha, num_samples, log_floor)
-    if not rows.alpha.size:
-        return jnp.zeros((num_samples, *shape), jnp.float32)
-    return _draws(num_samples, rows).reshape(num_samples, *shape)
+    return _draws(num_samples, shape[-1], rows).reshape(num_samples, *shape)
 
 
 @wide_jit("num_samples")
@@ -80,7 +78,8 @@ def sample_beta(key: Array, a: ArrayLike, b: ArrayLike, num_samples: int) -> Arr
         0.75
     """
     pair = jnp.broadcast_arrays(jnp.asarray(a, jnp.float32), jnp.asarray(b, jnp.float32))
-    return sample_dirichlet(key, jnp.stack(pair, axis=-1), num_samples)[..., 0]
+    rows, shape = _as_rows(key, jnp.stack(pair, axis=-1), num_samples, None)
+    return _draws(num_samples, 1, rows).reshape(num_samples, *shape[:-1])
 
 
 @wide_jit("num_samples", "implementation")
@@ -190,19 +189,21 @@ def _as_rows(
     return rows, alpha.shape
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _draws(num_samples: int, rows: Rows) -> Array:
-    return over_devices(lambda part: xla.draws(part, num_samples), rows, row_axis=1)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _draws(num_samples: int, kept: int, rows: Rows) -> Array:
+    if not rows.alpha.size:
+        return jnp.zeros((num_samples, 0, kept), jnp.float32)
+    return over_devices(lambda part: xla.draws(part, num_samples, kept), rows, row_axis=1)
 
 
 @_draws.defjvp
 def _draws_jvp(
-    num_samples: int, primals: tuple[Rows], tangents: tuple[Rows]
+    num_samples: int, kept: int, primals: tuple[Rows], tangents: tuple[Rows]
 ) -> tuple[Array, Array]:
     (rows,), (change,) = primals, tangents
-    points = _draws(num_samples, rows)
+    points = _draws(num_samples, rows.alpha.shape[1], rows)
     changes = tuple(jax.tree.leaves((change.alpha, change.log_floor)))
-    return points, xla.tangent(rows, points, changes)
+    return points[..., :kept], xla.tangent(rows, points, changes)[..., :kept]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))

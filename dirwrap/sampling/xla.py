@@ -15,9 +15,10 @@ from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, Tile, accelerator_tile, 
 T = TypeVar("T")
 
 
-def draws(rows: Rows, num_samples: int) -> Array:
-    """All draws, `[num_samples, rows, classes]`."""
-    return _on_tiles(functools.partial(_draws, rows, num_samples), rows, num_samples, stored=True)
+def draws(rows: Rows, num_samples: int, kept: int) -> Array:
+    """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
+    run = functools.partial(_draws, rows, num_samples, kept)
+    return _on_tiles(run, rows, num_samples, stored=True)
 
 
 def totals(statistic: simplex.Statistic, rows: Rows, num_samples: int) -> tuple[Array, ...]:
@@ -34,20 +35,20 @@ def _on_tiles(run: Callable[[Tile], T], rows: Rows, num_samples: int, *, stored:
     )
 
 
-def _draws(rows: Rows, num_samples: int, tile: Tile) -> Array:
-    num_rows, num_classes = rows.alpha.shape
+def _draws(rows: Rows, num_samples: int, kept: int, tile: Tile) -> Array:
+    num_rows = len(rows.alpha)
 
     def fill_rows(first_row: Array, out: Array) -> Array:
         parts = _components(tile, rows, first_row)
 
         def fill_draws(first_draw: Array, out: Array) -> Array:
             point = simplex.draw(tile, rows.seed, parts, _draw_index(tile, first_draw)).point
-            block = tile.restore(point)[:num_samples, :num_rows]
+            block = tile.restore(point)[:num_samples, :num_rows, :kept]
             return lax.dynamic_update_slice(out, block, (first_draw, first_row, jnp.uint32(0)))
 
         return cover(num_samples, tile.draws, fill_draws, out)
 
-    out = jnp.zeros_like(rows.alpha, shape=(num_samples, num_rows, num_classes))
+    out = jnp.zeros_like(rows.alpha, shape=(num_samples, num_rows, kept))
     return cover(num_rows, tile.rows, fill_rows, out)
 
 

@@ -34,7 +34,9 @@ class Regression(NamedTuple):
 
 def moments(features: Array, targets: Sequence[Array]) -> Moments:
     """Summarise `[N, D]` features and `[N, K]` targets."""
-    return Moments(features.T @ features, tuple(features.T @ target for target in targets))
+    # On a CPU, XLA's product is twice as fast once the transpose has really been made.
+    columns = jax.lax.optimization_barrier(features.T)
+    return Moments(columns @ features, tuple(columns @ target for target in targets))
 
 
 def solve(moments: Moments, features: Array, targets: Sequence[Array]) -> list[Regression]:

@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import dirwrap
 from dirwrap.metrics.boundary import crossing_probability, loosest_boundary
+from dirwrap.metrics.thresholds import promising_start
 
 GRID = (np.arange(10_000) + 0.5) / 10_000
 # The chance of an error at each score, for max_risk = 0.1.
@@ -125,3 +126,10 @@ def test_a_fraction_keeps_ties_whole(fraction, rejected):
 def test_bad_options_are_named(options):
     with pytest.raises(dirwrap.InputError, match=f"{next(iter(options))} is"):
         dirwrap.certify_threshold([1], [1], **{"max_risk": 0.1} | options)
+
+
+def test_a_start_is_promised_only_where_the_risk_is_clearly_low():
+    uncertainty = np.arange(2000)
+    start = promising_start(uncertainty, uncertainty < 1000, max_risk=0.1, rows=2000)
+    assert 1000 < start < 1111  # the risk reaches 0.1 at the latter
+    assert promising_start(uncertainty, uncertainty % 11 != 0, max_risk=0.1, rows=2000) is None

@@ -1,5 +1,8 @@
 """Shapes, transformations, dtypes and errors."""
 
+import subprocess
+import sys
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -107,3 +110,10 @@ def test_an_invalid_row_is_nan_alone(key, fused):
 def test_errors(key, alpha, num_samples, log_floor, message):
     with pytest.raises(ValueError, match=message):
         dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=log_floor)
+
+
+def test_the_first_call_may_come_inside_jit():
+    code = (
+        "import dirwrap, jax; jax.jit(lambda k: dirwrap.sample_beta(k, 1, 1, 1))(jax.random.key(0))"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

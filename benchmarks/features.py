@@ -1,0 +1,116 @@
+"""Every public function and command as users call it, and the targets that they are held to."""
+
+import functools
+import itertools
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import numpy as np
+from scipy import special
+
+import dirwrap
+from benchmarks.timing import Record, seconds
+
+KEY = jax.random.key(0)
+_MOST_PROBABILITIES = 10**8
+
+
+def problem(rows: int, classes: int, features: int, seed: int = 0) -> tuple[np.ndarray, ...]:
+    """Gaussian classes, and a black box that has their centres somewhat wrong."""
+    fixed, rng = np.random.default_rng(1234), np.random.default_rng(seed)
+    centres, errors = fixed.standard_normal((2, classes, features), np.float32)
+    centres *= np.sqrt((1 + np.log(classes)) / features)
+    labels = rng.integers(classes, size=rows)
+    x = centres[labels] + rng.standard_normal((rows, features), np.float32)
+    guesses = centres + errors * centres.std()
+    return x, special.softmax(x @ guesses.T, axis=1), labels
+
+
+def functions(rows: int, classes: int) -> dict[str, Callable[[], object]]:
+    x, p, labels = problem(rows, classes, 32)
+    predicted, confidence = p.argmax(axis=1), p.max(axis=1)
+    ranking = 1 - confidence, predicted == labels
+    pool = predicted, confidence, np.where(np.arange(rows) % 2, labels, -1)
+    wrapper = dirwrap.fit(KEY, *problem(1000, classes, 32, seed=1))
+    beta, call = np.full(rows, 0.01, np.float32), functools.partial
+    return {
+        "sample_dirichlet": call(dirwrap.sample_dirichlet, KEY, p, 2),
+        "sample_beta": call(dirwrap.sample_beta, KEY, confidence, 1.0, 20),
+        "dirichlet_mean": call(dirwrap.dirichlet_mean, KEY, p, 4),
+        "dirichlet_scores": call(dirwrap.dirichlet_scores, KEY, p, 4),
+        "wrapper_loss": call(dirwrap.wrapper_loss, KEY, beta, p, labels, num_samples=None),
+        "fit": call(dirwrap.fit, KEY, x, p, labels),
+        "score": call(dirwrap.score, wrapper, x, p),
+        "sample_scores": call(dirwrap.sample_scores, KEY, wrapper, x, p, 4),
+        "certify": call(dirwrap.certify, wrapper, x, p, labels, max_risk=0.3),
+        "map_classes": call(dirwrap.map_classes, p, np.arange(classes) % 2),
+        "to_predictions": call(
+            dirwrap.to_predictions, predicted, range(classes), confidence=confidence
+        ),
+        "black_box_scores": call(dirwrap.black_box_scores, p),
+        "rejection_metrics": call(dirwrap.rejection_metrics, *ranking),
+        **{
+            name: call(getattr(dirwrap, name), *ranking)
+            for name in ("aurc", "excess_aurc", "augrc", "error_auroc")
+        },
+        "ece": call(dirwrap.ece, confidence, ranking[1]),
+        "certify_threshold": call(dirwrap.certify_threshold, *ranking, max_risk=0.3),
+        "fraction_threshold": call(dirwrap.fraction_threshold, ranking[0], 0.1),
+        "accuracy_posterior": call(dirwrap.accuracy_posterior, predicted, ranking[1], classes),
+        "rank_groups": lambda: dirwrap.rank_groups(KEY, dirwrap.assess_classes(*pool).accuracy),
+        "ece_posterior": lambda: dirwrap.ece_posterior(KEY, dirwrap.reliability_diagram(*pool)),
+        "overall_accuracy": call(dirwrap.overall_accuracy, KEY, *pool),
+        "confusion_posterior": lambda: dirwrap.confusion_posterior(predicted, labels).interval(),
+        "expected_cost": call(dirwrap.expected_cost, KEY, *pool, 1 - np.eye(classes)),
+        "compare_classifiers": call(dirwrap.compare_classifiers, KEY, predicted, labels, pool[2]),
+        "next_to_label": call(dirwrap.next_to_label, KEY, *pool, 50),
+        "current_answer": call(dirwrap.current_answer, KEY, *pool),
+    }
+
+
+def command(folder: str, line: str) -> None:
+    arguments = [sys.executable, "-m", "dirwrap", *line.split()]
+    subprocess.run(arguments, cwd=folder, check=True, capture_output=True)
+
+
+def commands(folder: str, rows: int, classes: int) -> dict[str, Callable[[], object]]:
+    for name, seed in ("train", 0), ("new", 1):
+        x, p, labels = problem(rows, classes, 32, seed)
+        labels[::2] = -1
+        np.savez(Path(folder, name), embeddings=x, predictions=p, labels=labels)
+    lines = (
+        "fit train.npz -o model",
+        "certify model new.npz --max-risk 0.3",
+        "score model new.npz -o out.parquet",
+        "evaluate model new.npz",
+        "assess new.npz",
+        "next new.npz -o out.parquet",
+    )
+    return {
+        f"dirwrap {line.split()[0]}": functools.partial(command, folder, line) for line in lines
+    }
+
+
+def run(*, quick: bool, scale: float) -> list[Record]:
+    """Seconds for a first call and a warm one. A command is a new process, so always a first."""
+    warnings.simplefilter("ignore", dirwrap.UnlabelledClassWarning)
+    sizes = [(1000, 2)] if quick else itertools.product((1000, 100_000, 1_000_000), (2, 10, 1000))
+    records = []
+    for rows, classes in sizes:
+        if rows * classes > _MOST_PROBABILITIES:
+            continue
+        size = {"rows": (rows := max(int(rows * scale), 100)), "classes": classes}
+        for name, call in functions(rows, classes).items():
+            first, warm = (
+                seconds(lambda call=call: jax.block_until_ready(call())) for _ in range(2)
+            )
+            records.append({"call": name, **size, "first_s": first, "warm_s": warm})
+        with tempfile.TemporaryDirectory() as folder:
+            for name, call in commands(folder, rows, classes).items():
+                records.append({"call": name, **size, "first_s": seconds(call)})
+    return records
