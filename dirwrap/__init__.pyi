@@ -1,3 +1,4 @@
+from . import plots as plots
 from ._checks import InputError as InputError
 from ._jit import COMPILER_OPTIONS as COMPILER_OPTIONS
 from .assessment.calibration import ece_posterior as ece_posterior

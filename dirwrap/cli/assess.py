@@ -10,6 +10,7 @@ from jax import Array
 
 import dirwrap
 from dirwrap.assessment.distributions import Beta, Draws
+from dirwrap.assessment.groups import ClassAssessment
 from dirwrap.cli import console, opening
 from dirwrap.files import extras
 from dirwrap.files.dataset import Pool
@@ -20,25 +21,28 @@ _LINES = 20
 
 
 def run(options: Namespace) -> None:
-    opening.check_output(options.report, options)
+    opening.check_report(options)
     dataset = opening.open_data(options)
     pool, key = dataset.pool(), jax.random.key(options.seed)
     # A label that was sought in one predicted class speaks for that class alone.
     active = chosen_actively(pool.marks) & (pool.labels >= 0)
     random = pool._replace(labels=np.where(active, -1, pool.labels))
+    notes = []
     if not (pool.labels >= 0).any():
-        console.note("no row has a label, so these are priors; start with dirwrap next.")
+        notes.append("no row has a label, so these are priors; start with dirwrap next.")
     elif active.any():
-        console.note(
+        notes.append(
             f"{active.sum():,} labels were chosen actively. They count towards overall accuracy, "
             "cost, and each class's accuracy and bias, but not towards the other figures."
         )
+    console.note(*notes)
 
+    classes, diagram = dirwrap.assess_classes(*pool[:3], num_classes=len(pool.names)), None
     results: dict[str, Any] = {
         "rows": len(pool.labels),
         "labelled": np.count_nonzero(pool.labels >= 0),
         "accuracy": _summary(dirwrap.overall_accuracy(key, *pool[:3], num_classes=len(pool.names))),
-        "classes": _classes(key, pool, random),
+        "classes": _classes(key, classes, pool, random),
     }
     if pool.confidence is not None and (random.labels >= 0).any():
         diagram = dirwrap.reliability_diagram(*random[:3])
@@ -66,12 +70,17 @@ def run(options: Namespace) -> None:
     if options.cost:
         cost = extras.costs(Source(options.cost, options.encoding), pool.names)
         results["cost"] = _summary(dirwrap.expected_cost(key, *pool[:3], cost).overall)
+    if options.report:
+        from dirwrap.report import assessment  # Matplotlib is slow to import
+
+        opening.write_report(
+            options, assessment(options.data.name, notes, results, classes, diagram)
+        )
     (console.print_json if options.json else _print)(results)
 
 
-def _classes(key: Array, pool: Pool, random: Pool) -> list[dict[str, Any]]:
+def _classes(key: Array, found: ClassAssessment, pool: Pool, random: Pool) -> list[dict[str, Any]]:
     count = len(pool.names)
-    found = dirwrap.assess_classes(*pool[:3], num_classes=count)
     ranks = dirwrap.rank_groups(key, found.accuracy, among=found.rows > 0)
     mistakes = dirwrap.confusion_posterior(pool.predicted, pool.labels, num_classes=count).alpha
     np.fill_diagonal(mistakes, 0)

@@ -11,14 +11,17 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from dirwrap._names import printable
+
 
 def progress(description: str, unit: str = "step") -> Any:
     """Wraps a loop in a bar, which shows only on a terminal."""
     return functools.partial(tqdm, desc=description, unit=unit, disable=None, leave=False)
 
 
-def note(message: str) -> None:
-    print(f"Note: {message}", file=sys.stderr)
+def note(*messages: str) -> None:
+    for message in messages:
+        print(f"Note: {message}", file=sys.stderr)
 
 
 def percent(share: float | np.floating) -> str:
@@ -37,8 +40,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 def _cell(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return "undefined" if math.isnan(value) else f"{value:.4f}"
-    # A control character in a class name must not reach the terminal.
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
+    return printable(value)
 
 
 def print_json(results: Mapping[str, Any]) -> None:

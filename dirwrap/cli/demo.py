@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
+from dirwrap import plots
 from dirwrap._checks import InputError
 from dirwrap.cli import console, evaluate
 from dirwrap.files.atomic import check_destination, replacing
 from dirwrap.metrics.baselines import black_box_scores
-from dirwrap.metrics.rejection import rejection_metrics
 from dirwrap.toy import toy_problem
 from dirwrap.wrapper.fitting import fit
 from dirwrap.wrapper.scoring import sample_scores, score
@@ -53,10 +53,7 @@ def run(options: Namespace) -> None:
         points = axes.scatter(*x.T, c=uncertainty, s=3, cmap="magma_r", linewidths=0)
         axes.set(title=name, xticks=[], yticks=[])
         figure.colorbar(points, label="uncertainty")
-        metrics = rejection_metrics(uncertainty, correct)
-        curves.plot(metrics.fraction, metrics.nra, label=name)
-    curves.set(xlabel="share rejected", ylabel="accuracy of the rest")
-    curves.legend()
+    plots.rejection_curves({name: (u, correct) for name, u in uncertainties.items()}, ax=curves)
     with replacing(options.output) as scratch:
         figure.savefig(scratch, dpi=110)
     print(f"\nWrote {options.output}.")

@@ -20,13 +20,15 @@ FRACTIONS = (0.1, 0.2, 0.3)
 
 
 def run(options: Namespace) -> None:
-    opening.check_output(options.report, options)
+    opening.check_report(options)
     wrapper, dataset = opening.open_with_model(options)
     x, p, labels, marks = dataset.labelled(console.progress("Embedding"))
+    notes = []
     if known := trained_on(wrapper, x, p).sum():
-        console.note(f"the wrapper was trained on {known:,} of these rows, which flatters it.")
+        notes.append(f"the wrapper was trained on {known:,} of these rows, which flatters it.")
     if active := chosen_actively(marks).sum():
-        console.note(f"{active:,} rows were chosen actively, so the figures are not the pool's.")
+        notes.append(f"{active:,} rows were chosen actively, so the figures are not the pool's.")
+    console.note(*notes)
 
     scores, baseline = score(wrapper, x, p), black_box_scores(p)
     uncertainty, answer = np.asarray(scores.uncertainty), np.asarray(scores.answer)
@@ -42,6 +44,7 @@ def run(options: Namespace) -> None:
     results: dict[str, Any] = {
         "rows": len(labels),
         "accuracy": box_correct.mean(),
+        "answer": wrapper.model.answer,
         "suggestion_accuracy": np.mean(np.argmax(scores.mean, axis=1) == labels),
         "ece": {
             "wrapper": ece(1 - scores.error_probability, correct),
@@ -57,6 +60,13 @@ def run(options: Namespace) -> None:
             "by_answer": _accepted(accepted, correct, answer, dataset.schema.classes),
             "by_label": _accepted(accepted, correct, labels, dataset.schema.classes),
         }
+    if options.report:
+        from dirwrap.report import evaluation  # Matplotlib is slow to import
+
+        page = evaluation(
+            options.data.name, notes, results, rankings, answer, dataset.schema.classes
+        )
+        opening.write_report(options, page)
     (console.print_json if options.json else _print)(results)
 
 

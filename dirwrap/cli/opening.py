@@ -10,7 +10,7 @@ from flax.core import FrozenDict
 
 from dirwrap._checks import InputError
 from dirwrap.files import discovery
-from dirwrap.files.atomic import check_destination
+from dirwrap.files.atomic import check_destination, replacing
 from dirwrap.files.dataset import Dataset
 from dirwrap.files.model_file import load, save
 from dirwrap.files.schema import Columns, Header, Schema
@@ -65,6 +65,18 @@ def check_output(path: Path | None, options: Namespace, *, may_replace: str = ""
         given = getattr(options, name, None)
         if name != may_replace and given and path.exists() and path.samefile(given):
             raise InputError(f"Writing {path} would destroy an input; choose another name.")
+
+
+def check_report(options: Namespace) -> None:
+    """Fail before any work if `write_report` would."""
+    if options.report and options.report.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot write {options.report}; end its name with .html.")
+    check_output(options.report, options)
+
+
+def write_report(options: Namespace, page: str) -> None:
+    with replacing(options.report) as scratch:
+        scratch.write_text(page, encoding="utf-8")
 
 
 def write_rows(options: Namespace, dataset: Dataset, pieces: Iterable[pd.DataFrame]) -> None:
