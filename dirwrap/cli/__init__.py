@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from dirwrap.cli.parser import build_parser
@@ -12,21 +13,27 @@ from dirwrap.cli.parser import build_parser
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = build_parser().parse_args(argv)
+    try:
+        return _run(options)
+    except KeyboardInterrupt:
+        print("dirwrap: interrupted", file=sys.stderr)
+        return 130
+
+
+def _run(options: Namespace) -> int:
     # Only now is it worth the seconds that NumPy and JAX take to import.
     from dirwrap._checks import InputError
 
-    command = importlib.import_module(f"dirwrap.cli.{options.command}")
     try:
-        command.run(options)
+        importlib.import_module(f"dirwrap.cli.{options.command}").run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except KeyboardInterrupt:
-        print("dirwrap: interrupted", file=sys.stderr)
-        return 130
     except (InputError, OSError, MemoryError) as error:
-        print(f"dirwrap {options.command}: {error}", file=sys.stderr)
+        about_file = isinstance(error, OSError) and error.filename
+        cause = f"{error.filename}: {error.strerror}." if about_file else str(error)
+        print(f"dirwrap {options.command}: {cause or 'Out of memory.'}", file=sys.stderr)
         return 1
     return 0
 

@@ -15,18 +15,24 @@ from dirwrap.cli import console, opening
 from dirwrap.files import extras
 from dirwrap.files.dataset import Pool
 from dirwrap.files.rows import chosen_actively
+from dirwrap.files.schema import listing
 from dirwrap.files.sources import Source
 
 _LINES = 20
+_MOST_CLASSES = 10_000  # ranks and confusions take memory for every pair
 
 
 def run(options: Namespace) -> None:
     opening.check_report(options)
     dataset = opening.open_data(options)
+    opening.check_count(len(dataset.schema.classes), "classes", _MOST_CLASSES, options)
     pool, key = dataset.pool(), jax.random.key(options.seed)
     # A label that was sought in one predicted class speaks for that class alone.
     active = chosen_actively(pool.marks) & (pool.labels >= 0)
     random = pool._replace(labels=np.where(active, -1, pool.labels))
+    cost = options.cost and extras.costs(Source(options.cost, options.encoding), pool.names)
+    if titles := extras.class_titles(dataset):
+        pool = pool._replace(names=titles)
     notes = []
     if not (pool.labels >= 0).any():
         notes.append("no row has a label, so these are priors; start with dirwrap next.")
@@ -35,6 +41,9 @@ def run(options: Namespace) -> None:
             f"{active.sum():,} labels were chosen actively. They count towards overall accuracy, "
             "cost, and each class's accuracy and bias, but not towards the other figures."
         )
+    if len(unpredicted := np.setdiff1d(pool.labels[pool.labels >= 0], pool.predicted)):
+        names = listing(pool.names[number] for number in unpredicted)
+        notes.append(f"no row is predicted as {names}; check the spelling.")
     console.note(*notes)
 
     classes, diagram = dirwrap.assess_classes(*pool[:3], num_classes=len(pool.names)), None
@@ -67,8 +76,7 @@ def run(options: Namespace) -> None:
             "the black box",
             options.margin,
         )
-    if options.cost:
-        cost = extras.costs(Source(options.cost, options.encoding), pool.names)
+    if cost is not None:
         results["cost"] = _summary(dirwrap.expected_cost(key, *pool[:3], cost).overall)
     if options.report:
         from dirwrap.report import assessment  # Matplotlib is slow to import

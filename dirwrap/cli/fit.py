@@ -16,7 +16,8 @@ from dirwrap.files.sources import Source
 from dirwrap.metrics.rejection import rejection_metrics
 from dirwrap.metrics.thresholds import fraction_threshold
 from dirwrap.wrapper.certification import with_threshold
-from dirwrap.wrapper.fitting import UnlabelledClassWarning, fit
+from dirwrap.wrapper.fitting import MAX_FITTED_CLASSES, UnlabelledClassWarning, fit
+from dirwrap.wrapper.inputs import MAX_FEATURES
 from dirwrap.wrapper.model import HeldOut, Wrapper
 
 _CERTIFYING_SHARE = 0.5
@@ -25,9 +26,10 @@ _MOST_CERTIFYING_ROWS = 10_000
 
 def run(options: Namespace) -> None:
     opening.check_output(options.output, options)
-    dataset = discovery.with_features(
-        opening.open_data(options), names=options.features, encoder=options.encoder
-    )
+    dataset = opening.open_data(options)
+    opening.check_count(len(dataset.schema.classes), "classes", MAX_FITTED_CLASSES, options)
+    dataset = discovery.with_features(dataset, names=options.features, encoder=options.encoder)
+    opening.check_count(len(dataset.schema.features), "features", MAX_FEATURES, options)
     if not dataset.schema.features and not dataset.schema.encoder:
         console.note("there are no features or text, so the wrapper learns from predictions alone.")
     train = dataset.labelled(console.progress("Embedding"))

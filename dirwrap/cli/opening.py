@@ -56,6 +56,12 @@ def save_model(wrapper: Wrapper, dataset: Dataset, path: Path) -> None:
     save(wrapper.replace(class_map=dataset.class_map, metadata=metadata), path)
 
 
+def check_count(count: int, things: str, most: int, options: Namespace) -> None:
+    """Refuse DATA that is beyond a limit, before its rows are embedded or held."""
+    if count > most:
+        raise InputError(f"{options.data}: It has {count:,} {things}; the limit is {most:,}.")
+
+
 def check_output(path: Path | None, options: Namespace, *, may_replace: str = "") -> None:
     """Fail before any work if `path` cannot be written, or would destroy an input."""
     if path is None:
@@ -85,7 +91,8 @@ def write_rows(options: Namespace, dataset: Dataset, pieces: Iterable[pd.DataFra
     with dataset.source.naming_errors():
         complete = dataset.source.table(dataset.schema.columns.is_header).complete
     check_output(options.output, options, may_replace="data" if complete else "")
-    write_table(options.output, pieces)
+    # The encoding stays, so that the same command can read its own output.
+    write_table(options.output, pieces, encoding=options.encoding)
 
 
 def _source(options: Namespace) -> Source:

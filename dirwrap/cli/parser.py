@@ -1,7 +1,6 @@
 """The commands' arguments. It imports nothing heavy, so that `--help` is instant."""
 
 import argparse
-import codecs
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -55,7 +54,12 @@ def _data(command: Any) -> None:
     add("--text", metavar="NAME", help="text to embed (default: text)")
     add = command.add_argument_group("file").add_argument
     add("--embeddings", metavar="FILE.npy", type=Path, help="default: DATA's name, with .npy")
-    add("--encoding", type=_encoding, default="utf-8", help="of a text file (default: utf-8)")
+    add(
+        "--encoding",
+        type=_encoding,
+        default="utf-8",
+        help="of text tables, in and out (default: utf-8)",
+    )
 
 
 def _classes(command: Any) -> None:
@@ -164,6 +168,7 @@ def _names(text: str) -> list[str]:
 
 def _encoding(name: str) -> str:
     try:
-        return codecs.lookup(name).name
-    except LookupError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError("use a text encoding, such as cp1252") from None
+    return name

@@ -25,11 +25,11 @@ def run(options: Namespace) -> None:
     draws = num_samples(wrapper, options)
     total = rejected = 0
 
-    def scored() -> Iterator[pd.DataFrame]:
+    def scored(bar: Any) -> Iterator[pd.DataFrame]:
         nonlocal total, rejected
         embedding = console.progress("Embedding")
         pieces = dataset.each(lambda piece: (piece.frame, dataset.unlabelled(piece, embedding)))
-        for frame, (x, p) in console.progress("Scoring", "piece")(pieces):
+        for frame, (x, p) in pieces:
             scores = score(wrapper, x, p)
             added: dict[str, Any] = {name: getattr(scores, name) for name in (*_MEASURES, "beta")}
             if draws:
@@ -44,9 +44,11 @@ def run(options: Namespace) -> None:
                 added["rejected"] = scores.uncertainty >= wrapper.threshold
                 rejected += added["rejected"].sum()
             total += len(frame)
+            bar.update(len(frame))
             yield pd.concat([_unscored(frame), pd.DataFrame(added, frame.index)], axis=1)
 
-    opening.write_rows(options, dataset, scored())
+    with console.progress("Scoring", " rows")(unit_scale=True) as bar:
+        opening.write_rows(options, dataset, scored(bar))
     if wrapper.threshold is None:
         print(f"Scored {total:,} rows. For decisions, fit with --reject or --max-risk.")
     else:

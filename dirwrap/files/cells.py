@@ -51,9 +51,10 @@ def spelt(column: pd.Series) -> np.ndarray:
 def numbers(frame: pd.DataFrame) -> np.ndarray:
     """The cells as finite float64 numbers. A column of lists counts as that many columns."""
     if frame.shape[1] == 1 and len(frame) and pd.api.types.is_list_like(frame.iloc[0, 0]):
-        frame = pd.DataFrame(frame.iloc[:, 0].tolist(), frame.index).add_prefix(
-            f"{frame.columns[0]} "
-        )
+        lists = frame.iloc[:, 0]
+        lengths = np.array([len(cell) if pd.api.types.is_list_like(cell) else -1 for cell in lists])
+        require(lists, lengths == lengths[0], f"put a list of {lengths[0]} numbers there")
+        frame = pd.DataFrame(lists.tolist(), frame.index).add_prefix(f"{lists.name} ")
     try:
         values = frame.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError):

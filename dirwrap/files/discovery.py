@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from dirwrap._checks import MAX_CLASSES, InputError
 from dirwrap.files import cells
@@ -67,6 +68,8 @@ def with_features(dataset: Dataset, *, names: Sequence[str], encoder: str | None
         names = _embedding_columns(first, schema.columns)
         if not names and schema.columns.text in Header(first.frame):
             encoder = DEFAULT_MODEL
+    if cells.key(schema.columns.label) in map(cells.key, names):
+        raise InputError("The label is among the features, but new rows will lack it; remove it.")
     schema = dataclasses.replace(schema, features=names, encoder=encoder)
     return dataset._replace(source=source, schema=schema)
 
@@ -96,7 +99,10 @@ def _find_output(header: Header, columns: Columns, logits: bool) -> str:
         return "logits" if logits else "probabilities"
     if logits:
         raise InputError(f"No column begins with {columns.prob_prefix!r}; use --prob-prefix.")
-    header.position(columns.prediction, "name the black box's with --prediction or --prob-prefix")
+    remedy = "name the black box's with --prediction or --prob-prefix"
+    first = header.column(columns.prediction, remedy).head(1)
+    remedy = f"give one class there, or one column a class, such as {columns.prob_prefix}cat"
+    cells.require(first, np.array([pd.api.types.is_scalar(first.iloc[0])]), remedy)
     return "confidence" if columns.confidence in header else "class"
 
 
@@ -128,7 +134,16 @@ def _union(predicted: Counter[str], labels: Counter[str], numbered: bool) -> lis
             f"No label, such as {listing(labels, 3)}, is ever predicted, as are "
             f"{listing(predicted, 3)}; pair them with --class-map, or list all with --classes."
         )
-    return _distinct(predicted + labels)
+    classes = _distinct(predicted + labels)
+    # A language model's answers vary in this way, but so may the names of distinct classes.
+    bare: dict[str, str] = {}
+    for name in classes:
+        if (twin := bare.setdefault(cells.key(name).strip(".\"'"), name)) != name:
+            raise InputError(
+                f"Both {twin!r} and {name!r} occur; spell the class one way, pair them with "
+                "--class-map, or list both with --classes."
+            )
+    return classes
 
 
 def _read_class_map(source: Source) -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Further inputs to an assessment: a column of groups, a rival's classes, and costs."""
+"""Further inputs to an assessment: a column of groups, a rival's classes, costs and titles."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,16 @@ def other_predictions(dataset: Dataset, column: str) -> np.ndarray:
     """A second black box's classes, which must be named as the user's are."""
     classes = dataset.schema.classes
     return dataset.gather(lambda piece: rows.read_predicted(Header(piece.frame), column, classes))
+
+
+def class_titles(dataset: Dataset) -> list[str]:
+    """Names to show for the numbered classes of an .npz, if it has `class_names`."""
+    if not dataset.source.is_archive or dataset.class_map is not None:
+        return []
+    with dataset.source.naming_errors(), np.load(dataset.source.path) as archive:
+        titles = np.ravel(archive.get("class_names", ())).astype(str).tolist()
+    by_number = {str(number): title for number, title in enumerate(titles)}
+    return [by_number.get(name, name) for name in dataset.schema.classes]
 
 
 def costs(source: Source, classes: Sequence[str]) -> np.ndarray:

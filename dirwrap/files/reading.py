@@ -1,6 +1,7 @@
 """Read a table in pieces, with its cells as they were saved."""
 
 import csv
+import functools
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -43,10 +44,19 @@ def read_table(path: Path, is_header: Callable[[str], bool], *, encoding: str = 
     if suffix in (".jsonl", ".ndjson"):
         return Table(_json_lines(path, encoding))
     if suffix == ".xlsx":
-        sheet = pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="openpyxl")
-        start = _find_header(sheet[:_ROWS_SEARCHED].to_numpy().tolist(), is_header).position
-        return Table(_under_header([sheet[start:]], 0), complete=False)
+        return _excel(path, is_header)
     return _delimited(path, is_header, encoding)
+
+
+def _excel(path: Path, is_header: Callable[[str], bool]) -> Table:
+    with pd.ExcelFile(path, engine="openpyxl") as book:
+        read = functools.partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
+        headers = {
+            name: _find_header(early.to_numpy().tolist(), is_header)
+            for name, early in read(None, nrows=_ROWS_SEARCHED).items()
+        }
+        name = max(headers, key=lambda name: headers[name].known_names)
+        return Table(_under_header([read(name)[headers[name].position :]], 0), complete=False)
 
 
 def _delimited(path: Path, is_header: Callable[[str], bool], encoding: str) -> Table:

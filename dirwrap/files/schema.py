@@ -1,6 +1,7 @@
 """Which columns and classes a table has. It is worked out once, and saved with the wrapper."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
@@ -22,9 +23,14 @@ class Columns:
 
     def is_header(self, key: str) -> bool:
         """Whether a cell with this key looks like one of these names."""
+        names, prefixes = self._keys
+        return key in names or key.startswith(prefixes)
+
+    @functools.cached_property
+    def _keys(self) -> tuple[tuple[str, ...], ...]:
         names = (self.label, self.prediction, self.confidence, self.text)
-        prefixes = tuple(cells.key(name) for name in (self.prob_prefix, self.emb_prefix) if name)
-        return bool(key) and (key in map(cells.key, names) or key.startswith(prefixes))
+        prefixes = (self.prob_prefix, self.emb_prefix)
+        return tuple(tuple(filter(None, map(cells.key, kind))) for kind in (names, prefixes))
 
 
 @dataclasses.dataclass(frozen=True)

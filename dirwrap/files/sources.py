@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from dirwrap import _checks
 from dirwrap._checks import InputError
 from dirwrap.files.reading import Table, read_table, rows_at_once
 
-_DAMAGE = (ValueError, KeyError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (ValueError, KeyError, EOFError, ParseError, csv.Error, zipfile.BadZipFile, zlib.error)
 
 
 class Piece(NamedTuple):
@@ -53,7 +54,7 @@ class Source(NamedTuple):
                     yield Piece(frame, _cut(beside, total - len(frame), total))
             if not total:
                 raise InputError("It has no rows; give a header and at least one row.")
-            if beside and (length := len(np.load(beside, mmap_mode="r"))) != total:
+            if beside and (length := len(_mapped(beside))) != total:
                 raise InputError(f"It has {total} rows but {length} embeddings; give one a row.")
 
     @contextlib.contextmanager
@@ -84,12 +85,23 @@ class Source(NamedTuple):
             yield Path(archive.extract("embeddings.npy", folder)) if present else None
 
 
+def _mapped(path: Path) -> np.ndarray:
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise InputError(
+            f"Its embeddings, {path.name}, cannot be read ({error}); save one array of numbers "
+            "with numpy.save."
+        ) from None
+    _checks.numbers("embeddings", array[:0] if array.ndim == 2 else array, ndim=2)
+    return array
+
+
 def _cut(path: Path | None, start: int, stop: int) -> np.ndarray | None:
     if path is None:
         return None
     # Mapping the file anew each time lets go of the pages already read.
-    array = np.load(path, mmap_mode="r")
-    _checks.numbers("embeddings", array[:0] if array.ndim == 2 else array, ndim=2)
+    array = _mapped(path)
     if len(array) < stop:
         raise InputError(f"It has more rows than its {len(array)} embeddings; give one a row.")
     piece = np.array(array[start:stop])

@@ -2,9 +2,10 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import openpyxl
@@ -29,26 +30,39 @@ def check_table_destination(path: Path) -> None:
         raise InputError(f"Cannot write {path}; end its name with {', '.join(TABLE_SUFFIXES)}.")
 
 
-def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
-    """Write in the format that the suffix names. Text is UTF-8."""
+def write_table(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str = "utf-8") -> None:
+    """Write in the format that the suffix names."""
     check_table_destination(path)
-    writers = {".parquet": _parquet, ".jsonl": _json_lines, ".xlsx": _excel}
-    with replacing(path) as scratch:
-        writers.get(path.suffix.lower(), _delimited)(scratch, pieces)
+    delimited, json_lines = (
+        functools.partial(f, encoding=encoding) for f in (_delimited, _json_lines)
+    )
+    writers: dict[str, Callable] = {".parquet": _parquet, ".jsonl": json_lines, ".xlsx": _excel}
+    try:
+        with replacing(path) as scratch:
+            writers.get(path.suffix.lower(), delimited)(scratch, pieces)
+    except UnicodeEncodeError as error:
+        found = error.object[error.start : error.end]
+        raise InputError(
+            f"Cannot write {found!r} to {path} as {encoding}; write an .xlsx."
+        ) from None
 
 
-def _delimited(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
+def _delimited(path: Path, pieces: Iterable[pd.DataFrame], encoding: str) -> None:
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding=encoding, newline="") as file:
         for number, piece in enumerate(pieces):
-            header = list(_escaped(pd.Series(piece.columns))) if number == 0 else False
+            header = list(_as_field(pd.Series(piece.columns))) if number == 0 else False
             # With "\r\n" as the line end, a lone "\r" in a cell is quoted too.
-            piece.apply(_escaped).to_csv(
+            piece.apply(_as_field).to_csv(
                 file, sep=separator, index=False, header=header, lineterminator="\r\n"
             )
 
 
-def _escaped(column: pd.Series) -> pd.Series:
+def _as_field(column: pd.Series) -> pd.Series:
+    if pd.api.types.is_float_dtype(column):
+        # Arrow prints floats far faster than pandas, and gives a float32 no false digits.
+        text = pyarrow.array(column).cast(pyarrow.string())
+        return pd.Series(text, column.index, "str")
     if pd.api.types.is_numeric_dtype(column):
         return column
     column = column.astype("str")
@@ -56,8 +70,8 @@ def _escaped(column: pd.Series) -> pd.Series:
     return column.mask(formula, "'" + column) if formula.any() else column
 
 
-def _json_lines(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
-    with path.open("w", encoding="utf-8") as file:
+def _json_lines(path: Path, pieces: Iterable[pd.DataFrame], encoding: str) -> None:
+    with path.open("w", encoding=encoding) as file:
         for piece in pieces:
             for record in _plain(_uniquely_named(piece)).to_dict("records"):
                 file.write(json.dumps(record, ensure_ascii=False, default=_as_json) + "\n")

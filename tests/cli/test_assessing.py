@@ -74,3 +74,21 @@ def test_no_labels_and_no_unlabelled_rows(run, pool):
     assert result.json["classes"][0]["accuracy"]["mean"] == 0.5
     pool.to_csv("all.csv", index=False)
     assert "Every row has a label" in run("next all.csv -o out.csv").err
+
+
+def test_a_table_keeps_its_encoding_from_round_to_round(run):
+    Path("in.csv").write_text("prediction\ncafé\nthé\n", encoding="cp1252")
+    for _ in range(2):
+        assert run("next in.csv -o in.csv --strategy uniform --encoding cp1252").status == 0
+    assert "café" in Path("in.csv").read_text(encoding="cp1252")
+
+
+def test_a_label_that_is_never_predicted_is_pointed_out(run, pool):
+    pool.replace({"label": {"a": "ay"}}).to_csv("pool.csv", index=False)
+    assert "no row is predicted as 'ay'" in run("assess pool.csv").err
+
+
+def test_an_archive_may_name_its_classes(run):
+    np.savez("in", predicted=[0, 1], labels=[1, 1], class_names=["zebra", "ant"])
+    zebra, ant = run("assess in.npz --json").json["classes"]
+    assert (zebra["class"], zebra["confused_with"], ant["class"]) == ("zebra", "ant", "ant")

@@ -84,6 +84,38 @@ def test_sparse_json_lines_with_a_list_of_features(tmp_path):
     assert json.loads(path.read_text().splitlines()[0]) == records[0] | {"label": None}
 
 
+def test_the_table_is_found_behind_a_cover_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Exported in March", "label"])
+    book.create_sheet("empty")
+    sheet = book.create_sheet("data")
+    for line in ["Title", *CLEAN.split()]:
+        sheet.append(line.split(","))
+    book.save(tmp_path / "in.xlsx")
+    assert_clean(tmp_path / "in.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ({"prediction": "b", "embedding": None}, "row 2, embedding is empty; put a list"),
+        ({"prediction": "b", "embedding": [1]}, "row 2, embedding is .*; put a list of 2"),
+    ],
+)
+def test_a_missing_list_of_features_is_named(tmp_path, last, message):
+    records = [{"prediction": "a", "embedding": [0, 1]}, last]
+    lines = (json.dumps(record | {"label": "a"}) for record in records)
+    (tmp_path / "in.jsonl").write_text("\n".join(lines))
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "in.jsonl")
+
+
+def test_floats_keep_their_own_digits(tmp_path):
+    frame = pd.DataFrame({"a": np.float32([0.1, np.nan]), "b": [1 / 3, -2e-9]}, index=[5, 9])
+    write_table(tmp_path / "out.csv", [frame.astype({"a": "float32[pyarrow]"})])
+    assert (tmp_path / "out.csv").read_text().split() == ["a,b", f"0.1,{1 / 3}", ",-2e-9"]
+
+
 def test_an_encoding_is_never_guessed(tmp_path):
     (path := tmp_path / "in.csv").write_bytes(CLEAN.replace("007", "é").encode("cp1252"))
     with pytest.raises(InputError, match="--encoding"):
@@ -107,6 +139,7 @@ def test_an_encoding_is_never_guessed(tmp_path):
         ("prediction,label\nPOS,1\nNEG,0\n", "--class-map"),
         ("prediction,confidence,label\na,0.9,a\nb,0.1,a\n", "row 3, confidence .* 0.5 or more"),
         ("prediction,prob_a,prob_b,label\nb,0.6,0.4,a\n", "another class is more probable"),
+        ("prediction,label\nyes,yes\nYes.,no\n", "Both 'yes' and 'Yes.' occur"),
         ("prob_a,label\n0.6,a\n", "two or more"),
     ],
 )
