@@ -3,13 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench compile gpu
+.PHONY: demo test newest notebooks lint bench compile gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/dirwrap demo
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# Installs the package as users do, beside the newest jax. It finds a Python of 3.12 or newer.
+newest:
+	.ci/newest
+
+# The executed copies, with their outputs, go to build/notebooks.
+notebooks: $(VENV)/.installed-notebooks
+	mkdir -p build/notebooks
+	cp notebooks/*.ipynb build/notebooks
+	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --inplace build/notebooks/*.ipynb
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
