@@ -10,7 +10,7 @@ from flax.core import FrozenDict
 
 from dirwrap._checks import InputError
 from dirwrap.files import discovery
-from dirwrap.files.atomic import check_destination
+from dirwrap.files.atomic import check_destination, replacing
 from dirwrap.files.dataset import Dataset
 from dirwrap.files.model_file import load, save
 from dirwrap.files.schema import Columns, Header, Schema
@@ -56,6 +56,12 @@ def save_model(wrapper: Wrapper, dataset: Dataset, path: Path) -> None:
     save(wrapper.replace(class_map=dataset.class_map, metadata=metadata), path)
 
 
+def check_count(count: int, things: str, most: int, options: Namespace) -> None:
+    """Refuse DATA that is beyond a limit, before its rows are embedded or held."""
+    if count > most:
+        raise InputError(f"{options.data}: It has {count:,} {things}; the limit is {most:,}.")
+
+
 def check_output(path: Path | None, options: Namespace, *, may_replace: str = "") -> None:
     """Fail before any work if `path` cannot be written, or would destroy an input."""
     if path is None:
@@ -67,13 +73,26 @@ def check_output(path: Path | None, options: Namespace, *, may_replace: str = ""
             raise InputError(f"Writing {path} would destroy an input; choose another name.")
 
 
+def check_report(options: Namespace) -> None:
+    """Fail before any work if `write_report` would."""
+    if options.report and options.report.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot write {options.report}; end its name with .html.")
+    check_output(options.report, options)
+
+
+def write_report(options: Namespace, page: str) -> None:
+    with replacing(options.report) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+
+
 def write_rows(options: Namespace, dataset: Dataset, pieces: Iterable[pd.DataFrame]) -> None:
     """Write OUT, which may be DATA itself if nothing of DATA would be lost."""
     check_table_destination(options.output)
     with dataset.source.naming_errors():
         complete = dataset.source.table(dataset.schema.columns.is_header).complete
     check_output(options.output, options, may_replace="data" if complete else "")
-    write_table(options.output, pieces)
+    # The encoding stays, so that the same command can read its own output.
+    write_table(options.output, pieces, encoding=options.encoding)
 
 
 def _source(options: Namespace) -> Source:
