@@ -1,0 +1,1 @@
+"""Scripts that reproduce the papers. Run one as `python -m experiments.NAME`."""

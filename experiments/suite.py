@@ -1,0 +1,26 @@
+"""The tasks of all domains together."""
+
+import itertools
+
+from experiments import datasets
+from experiments.image_tasks import image_tasks
+from experiments.running import Run
+from experiments.task import Task
+from experiments.text_tasks import text_tasks
+
+# The paper's Table 2, with a 4-class task in place of its music to electronics.
+_EXAMPLES = ("yelp_to_sst2", "dvd_to_electronics", "mobilenet_to_stl10")
+
+
+def shift_tasks(run: Run) -> list[Task]:
+    """Every sentiment and image task that the data allow, with probabilistic outputs."""
+    images = image_tasks(run) if datasets.has_images(run.data) else ()
+    tasks = list(itertools.chain(text_tasks(run), images))
+    if not tasks:
+        raise SystemExit(f"{run.data} holds no task; docs/results.md gives the layout.")
+    return tasks
+
+
+def examples(tasks: list[Task]) -> list[Task]:
+    """One task of each kind, for the studies that are too long or too wide to run on all."""
+    return [task for task in tasks if task.name in _EXAMPLES] or tasks[:1]
