@@ -62,7 +62,8 @@ def test_an_image_network_gives_probabilities_and_features():
     np.testing.assert_allclose(p.sum(axis=1), 1, rtol=1e-5)
 
 
-def test_distilbert_keeps_the_order_of_its_rows():
-    pytest.importorskip("transformers")
-    texts = ["This kettle is a joy to use, every single morning.", "Awful.", "I love it."]
-    assert list(pretrained.classify_sentiment(texts, 128).argmax(axis=1)) == [1, 0, 1]
+def test_distilbert_agrees_with_transformers():
+    pytest.importorskip("timm")
+    texts = ["The kettle boils, I suppose.", "It is a film.", "Not bad, not good."]
+    positive = pretrained.classify_sentiment(texts, 128)[:, 1]
+    np.testing.assert_allclose(positive, [0.02898, 0.99958, 0.00488], atol=1e-4)  # from transformers 5.27
