@@ -27,8 +27,8 @@ STL10 = {
 # Each one's name in timm, and how many images of a split it sees. The last two are slow.
 _BLACK_BOXES = {
     "mobilenet": ("mobilenetv2_100.ra_in1k", None),
-    "densenet": ("densenet121.ra_in1k", 750),
-    "inception": ("inception_v3.tv_in1k", 750),
+    "densenet": ("densenet121.ra_in1k", 600),
+    "inception": ("inception_v3.tv_in1k", 600),
 }
 _SMALLEST_SIMILARITY = 0.88
 _NUM_COMPONENTS = 256

@@ -41,7 +41,7 @@ def option_trials(run: Run) -> Iterator[Trial]:
             yield Trial(name, shown, "paper", {name: value})
 
 
-def label_trials(run: Run, task: Task) -> Iterator[Trial]:
+def label_trials(task: Task) -> Iterator[Trial]:
     """Ever more labels."""
     counts = [count for count in _LABEL_COUNTS if count < len(task.train.labels)]
     for count in (*counts, None):
@@ -82,10 +82,10 @@ def black_box_table(tasks: list[Task]) -> pd.DataFrame:
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    """A panel for each sweep and task."""
+    """A panel for each sweep."""
     panels = table[table["sweep"] != "ablation"].groupby(["sweep", "task"], sort=False)
-    figure, axes = figures.grid(math.ceil(panels.ngroups / 3), min(panels.ngroups, 3))
-    for ax, ((sweep, task), panel) in zip(axes.flat, panels, strict=False):
+    figure, axes = figures.grid(1, panels.ngroups)
+    for ax, ((sweep, task), panel) in zip(axes.flat, panels, strict=True):
         for method, line in panel.groupby("method", sort=False):
             ax.plot(line["value"], line["excess_aurc"], marker="o", label=method)
         ax.set(title=task, xlabel=sweep, ylabel="Excess AURC", ylim=0)
@@ -99,9 +99,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     run.save_table("black_box_scores", black_box_table(tasks))
     # The binary task has the fewest components to draw.
     studied = min(tasks, key=lambda task: task.train.predictions.shape[1])
-    trials = [(studied, trial) for trial in option_trials(run)]
-    for task in tasks:
-        trials += [(task, trial) for trial in (*label_trials(run, task), *ablation_trials(task))]
+    trials = [(studied, trial) for trial in (*option_trials(run), *label_trials(studied))]
+    trials += [(task, trial) for task in tasks for trial in ablation_trials(task)]
     rows = [measure(run, task, trial, seed) for task, trial in trials for seed in run.seeds]
     table = tables.over_seeds(pd.DataFrame(rows), ["sweep", "task", "value", "method"])
     run.save_table("sweeps", table)
