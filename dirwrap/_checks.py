@@ -1,6 +1,6 @@
 """Checks for values that enter from outside. Each error names the place and the remedy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 Values: TypeAlias = Any
 """Anything that `np.asarray` reads, such as a list, or a NumPy, JAX, pandas or PyTorch array."""
 
+Progress: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
+"""Wraps a long loop, as `tqdm.tqdm` does."""
 
 MAX_CLASSES = 25_000
 

@@ -2,13 +2,13 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dirwrap._checks import InputError
+from dirwrap._checks import InputError, Progress
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _TOKENS_AT_ONCE = 2048
@@ -19,7 +19,7 @@ def embed_text(
     *,
     model: str = DEFAULT_MODEL,
     max_tokens: int = 256,
-    progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
+    progress: Progress = iter,
 ) -> np.ndarray:
     """The mean of each text's token vectors, at unit length: float32 `[N, D]`.
 

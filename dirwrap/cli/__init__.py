@@ -1,5 +1,6 @@
 """The `dirwrap` command."""
 
+import gc
 import importlib
 import os
 import signal
@@ -43,4 +44,8 @@ def console_main() -> None:
     # As an exception, a request to stop unwinds and removes any half-written file.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(main())
+    # Searching the imported modules for garbage, as they load and at exit, takes half a second.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from dirwrap._checks import InputError
+from dirwrap._checks import InputError, Progress
 from dirwrap.files import rows
 from dirwrap.files.rows import Answers
 from dirwrap.files.schema import Header, Schema
 from dirwrap.files.sources import Piece, Source
-from dirwrap.wrapper.training import Progress
 
 T = TypeVar("T")
 

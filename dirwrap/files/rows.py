@@ -8,14 +8,13 @@ import pandas as pd
 from scipy import special
 
 from dirwrap import _checks
-from dirwrap._checks import InputError
+from dirwrap._checks import InputError, Progress
 from dirwrap.black_box import spread
 from dirwrap.files import cells
 from dirwrap.files.schema import Header, Schema, listing
 from dirwrap.files.sources import Piece
 from dirwrap.text import embed_text
 from dirwrap.wrapper.class_map import apply_weights
-from dirwrap.wrapper.training import Progress
 
 CHOSEN_BY = "chosen_by"
 UNIFORM = "uniform"

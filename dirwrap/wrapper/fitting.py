@@ -8,14 +8,13 @@ import numpy as np
 from jax import Array
 
 from dirwrap import _checks
-from dirwrap._checks import InputError, Values
+from dirwrap._checks import InputError, Progress, Values
 from dirwrap._mesh import to_host, using_mesh
 from dirwrap.sampling.api import PAPER_LOG_FLOOR
 from dirwrap.wrapper import methods
 from dirwrap.wrapper.class_map import class_weights
 from dirwrap.wrapper.inputs import Examples, check_inputs, fingerprints
 from dirwrap.wrapper.model import ANSWERS, METHODS, Answer, Method, Wrapper
-from dirwrap.wrapper.training import Progress
 
 MAX_FITTED_CLASSES = 5000
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from dirwrap import _batches
+from dirwrap._checks import Progress
 from dirwrap._jit import wide_jit
 from dirwrap._mesh import split_rows, to_host
 from dirwrap.metrics.baselines import black_box_scores
@@ -18,7 +19,7 @@ from dirwrap.wrapper.model import Answer, HeldOut, Model
 from dirwrap.wrapper.networks import AutoNetwork, PaperNetwork
 from dirwrap.wrapper.scaling import Scaler, fit_scaler
 from dirwrap.wrapper.scoring import Scores, closed_form_scores
-from dirwrap.wrapper.training import Progress, Recipe, mean_loss, train
+from dirwrap.wrapper.training import Recipe, mean_loss, train
 
 _SAMPLE_ROWS = 16_384  # enough to measure columns and to train a few dozen parameters
 _SAMPLE_PROBABILITIES = 2**22

@@ -1,6 +1,6 @@
 """The Optax loop that both methods share."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +9,12 @@ import numpy as np
 import optax
 from jax import Array
 
+from dirwrap._checks import Progress
 from dirwrap._jit import wide_jit
 from dirwrap._mesh import split_rows
 from dirwrap.wrapper.inputs import Examples
 from dirwrap.wrapper.layer import wrapper_loss
 from dirwrap.wrapper.model import Model
-
-Progress = Callable[[Sequence[Any]], Iterable[Any]]
 
 
 class Recipe(NamedTuple):

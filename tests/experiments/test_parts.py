@@ -66,4 +66,6 @@ def test_distilbert_agrees_with_transformers():
     pytest.importorskip("timm")
     texts = ["The kettle boils, I suppose.", "It is a film.", "Not bad, not good."]
     positive = pretrained.classify_sentiment(texts, 128)[:, 1]
-    np.testing.assert_allclose(positive, [0.02898, 0.99958, 0.00488], atol=1e-4)  # from transformers 5.27
+    np.testing.assert_allclose(
+        positive, [0.02898, 0.99958, 0.00488], atol=1e-4
+    )  # from transformers 5.27
