@@ -16,7 +16,7 @@ from experiments.running import Run
 from experiments.task import Rows, Task, join
 from experiments.text_tasks import text_tasks
 
-_TRAINING_OUTLIERS = 1000
+_TRAINING_OUTLIERS = 2000  # at most
 
 
 class Case(NamedTuple):

@@ -23,9 +23,9 @@ _JITTER = 1e-3
 
 
 class Evidence(NamedTuple):
-    """The experts' opinions of `N` rows. Zero means no opinion."""
+    """The experts' opinions of `N` rows."""
 
-    classes: Array  # [N, 6, C]: for or against each class
+    classes: Array  # [N, 6, C]: for or against each class; 0 is no opinion
     doubt: Array  # [N, 3]: how far the black box's confidence exceeds its accuracy
     outlier: Array  # [N, 3]: about 1 out of distribution
 
@@ -81,8 +81,9 @@ def _problem(
     output, linear, radial = _features(landmarks, x, p)
     truth = layer.targets(labels, inside, p.shape[1])
     doubt = jnp.take_along_axis(p - truth, p.argmax(axis=1, keepdims=True), axis=1)
-    outlier = (~inside[:, None]).astype(jnp.float32)
-    return (output, linear, radial @ whitening), (truth - 1 / p.shape[1], truth - p, doubt, outlier)
+    # Far from every landmark the kernel says 0, which must mean an outlier.
+    inlier = inside[:, None].astype(jnp.float32)
+    return (output, linear, radial @ whitening), (truth - 1 / p.shape[1], truth - p, doubt, inlier)
 
 
 def _evidence(outputs: Sequence[Array]) -> Evidence:
@@ -92,7 +93,7 @@ def _evidence(outputs: Sequence[Array]) -> Evidence:
     # A least-squares probability can be negative, so its logarithm needs a soft lower limit.
     log_ratio = jnp.log(jax.nn.softplus(2 + 2 * share.shape[-1] * share) / 2 + 0.02)
     classes = jnp.concatenate([log_ratio, 4 * correction], axis=1)
-    return Evidence(classes, 4 * stacked[..., -2], stacked[..., -1])
+    return Evidence(classes, 4 * stacked[..., -2], 1 - stacked[..., -1])
 
 
 @wide_jit()

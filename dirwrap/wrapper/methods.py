@@ -75,9 +75,6 @@ def fit_auto(
     experts, evidence = fit_experts(sample, chunks)
     sample = sample._replace(embeddings=evidence)
 
-    # Hard predictions have no confidence to fall back on.
-    has_confidence = (examples.p.max(axis=1) < 1).any()
-    defers = has_confidence & ~np.isin(np.arange(num_classes), examples.labels[rows])
     network = AutoNetwork(options.log_floor, detects_outliers=not examples.inside.all())
     recipe = Recipe(
         epochs=options.epochs or 30,
@@ -89,14 +86,29 @@ def fit_auto(
         anneal=True,
         weight_decay=1 / len(held),  # a standard normal prior
     )
-    model = Model(network, options.answer, {}, scaler, experts, defers)
+    model = Model(network, options.answer, {}, scaler, experts, np.zeros(num_classes, bool))
     *_, model = train(rng, model, sample, recipe, options.progress)
 
     scores = to_host(_scores(model, sample))
-    if has_confidence and not _beats_black_box(_take(examples, held), scores):
-        model = model.replace(defers=np.ones(num_classes, bool))
-        scores = to_host(_scores(model, sample))
+    if (examples.p.max(axis=1) < 1).any():  # hard predictions have no confidence to fall back on
+        counts = np.bincount(examples.labels[examples.labels >= 0], minlength=num_classes)
+        model, scores = _defer(model, sample, scores, counts)
     return model, _held_out(examples, held, scores)
+
+
+def _defer(
+    model: Model, sample: Examples, scores: Scores, label_counts: np.ndarray
+) -> tuple[Model, Scores]:
+    """Keep the black box for classes with no label, or for all unless the wrapper beats it."""
+    unchanged = model.replace(defers=np.ones(len(label_counts), bool))
+    theirs = to_host(_scores(unchanged, sample))
+    # A row's own label must not count, or only the wrong answers would lack one.
+    predicted = sample.p.argmax(axis=1)
+    deferred = label_counts[predicted] == (sample.labels == predicted)
+    ours = jax.tree.map(lambda kept, new: np.where(deferred, kept.T, new.T).T, theirs, scores)
+    if _beats_black_box(sample, ours):
+        return model.replace(defers=label_counts == 0), ours
+    return unchanged, theirs
 
 
 def _beats_black_box(examples: Examples, scores: Scores) -> bool:

@@ -73,6 +73,8 @@ class AutoNetwork(nn.Module):
         trust = math.log(1e-3) + 2 * number("trust") - weigh("beta_weights", evidence.doubt)
         outlier = None
         if self.detects_outliers:
-            votes = weigh("outlier_weights", 2 * evidence.outlier - 1)
+            # New outliers may not resemble the known ones, but they resemble no class either.
+            best_class = evidence.classes[:, : evidence.outlier.shape[1]].max(axis=2)
+            votes = weigh("outlier_weights", jnp.hstack([2 * evidence.outlier - 1, -best_class]))
             outlier = 4 * (number("outlier_bias") + votes)
         return Outputs(nn.sigmoid(trust), log_floor, outlier)

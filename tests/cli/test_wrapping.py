@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -212,3 +213,14 @@ def test_demo(run):
     entropy, paper, auto = map(float, row.split()[-3:])
     assert min(paper, auto) > entropy + 0.1
     assert Path("dirwrap-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("method", ["auto", "paper"])
+def test_wrappers_saved_in_format_1_keep_their_scores(run, method):
+    shutil.copytree(Path(__file__).parents[1] / "files/format-1", "saved")
+    assert (
+        run(f"score saved/{method}.dirwrap saved/{method}.csv -o now.csv --samples 0").status == 0
+    )
+    pd.testing.assert_frame_equal(
+        pd.read_csv("now.csv"), pd.read_csv(f"saved/{method}.csv"), rtol=1e-3, atol=1e-5
+    )

@@ -124,6 +124,30 @@ def test_outliers_are_rejected_first(method):
     assert outside.min() >= np.quantile(np.r_[inside, outside], 0.9)
 
 
+def test_a_label_for_one_class_in_ten_does_not_spoil_the_ranking():
+    def rows(count, seed):
+        rng = np.random.default_rng(seed)
+        predicted, confidence = rng.integers(500, size=count), rng.uniform(0.4, 0.99, count)
+        labels = np.where(rng.random(count) < confidence, predicted, rng.integers(500, size=count))
+        return None, dirwrap.to_predictions(predicted, range(500), confidence=confidence), labels
+
+    with pytest.warns(dirwrap.UnlabelledClassWarning):
+        wrapper = dirwrap.fit(KEY, *rows(100, 0))
+    _, p, _ = rows(500, 1)
+    np.testing.assert_allclose(dirwrap.score(wrapper, None, p).mean, p, atol=1e-6)
+
+
+def test_rows_far_beyond_the_known_outliers_are_rejected_too():
+    def ring(radius, rows):
+        angle = np.linspace(0, 2 * np.pi, rows)
+        x = radius * np.column_stack([np.cos(angle), np.sin(angle)])
+        return x, np.tile([0.99, 0.005, 0.005], (rows, 1))
+
+    train, _ = dirwrap.toy_problem(KEY, size=1000)
+    wrapper = dirwrap.fit(KEY, *train, ood=ring(18, 200))
+    assert dirwrap.score(wrapper, *ring(60, 64)).uncertainty.min() > 0.5
+
+
 def test_without_embeddings_it_corrects_a_biased_black_box():
     def biased(rows, seed):
         _, p, labels = calibrated(rows, seed=seed)
