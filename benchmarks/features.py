@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
@@ -96,21 +96,24 @@ def commands(folder: str, rows: int, classes: int) -> dict[str, Callable[[], obj
     }
 
 
-def run(*, quick: bool, scale: float) -> list[Record]:
+def measure(rows: int, classes: int) -> Iterator[Record]:
     """Seconds for a first call and a warm one. A command is a new process, so always a first."""
+    for name, call in functions(rows, classes).items():
+        first, warm = (seconds(lambda call=call: jax.block_until_ready(call())) for _ in range(2))
+        yield {"call": name, "first_s": first, "warm_s": warm}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, call in commands(folder, rows, classes).items():
+            yield {"call": name, "first_s": seconds(call)}
+
+
+def run(*, quick: bool, scale: float) -> list[Record]:
     warnings.simplefilter("ignore", dirwrap.UnlabelledClassWarning)
     sizes = [(1000, 2)] if quick else itertools.product((1000, 100_000, 1_000_000), (2, 10, 1000))
     records = []
     for rows, classes in sizes:
-        if rows * classes > _MOST_PROBABILITIES:
-            continue
-        size = {"rows": (rows := max(int(rows * scale), 100)), "classes": classes}
-        for name, call in functions(rows, classes).items():
-            first, warm = (
-                seconds(lambda call=call: jax.block_until_ready(call())) for _ in range(2)
-            )
-            records.append({"call": name, **size, "first_s": first, "warm_s": warm})
-        with tempfile.TemporaryDirectory() as folder:
-            for name, call in commands(folder, rows, classes).items():
-                records.append({"call": name, **size, "first_s": seconds(call)})
+        if rows * classes <= _MOST_PROBABILITIES:
+            size = {"rows": max(int(rows * scale), 100), "classes": classes}
+            for record in measure(**size):
+                records.append(size | record)
+                print(records[-1], file=sys.stderr)  # the whole takes ten minutes
     return records

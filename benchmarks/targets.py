@@ -19,7 +19,9 @@ Rows = Iterator[tuple[str, float, str]]
 
 
 def run(*, quick: bool, scale: float) -> list[Record]:
-    parts = (_commands(), _scoring(scale), _training_step(), _fitting(scale), _metrics(scale))
+    parts = [_commands(), _scoring(scale), _metrics(scale)]
+    if not quick:
+        parts += [_training_step(), _fitting(scale)]
     fields = "measure", "value", "target"
     return [dict(zip(fields, row, strict=True)) for part in parts for row in part]
 

@@ -24,7 +24,8 @@ def closed_form(beta: Array, p: Array, log_floor: Array | None) -> tuple[Array, 
     """
     if log_floor is None:
         return p, p
-    log_floor = jnp.broadcast_to(log_floor, p.shape)
+    # Spread over all rows, a constant floor would take XLA seconds to fold.
+    log_floor = jnp.broadcast_to(log_floor, jnp.broadcast_shapes(log_floor.shape, p[:1].shape))
     log_w = beta[:, None] * jnp.minimum(jax.nn.logsumexp(log_floor, axis=1, keepdims=True), 0)
     unfloored, w = -jnp.expm1(log_w) * p, jnp.exp(log_w)
     highest = log_floor == log_floor.max(axis=1, keepdims=True)
