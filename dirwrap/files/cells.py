@@ -1,5 +1,6 @@
 """What the cells of a table mean, however they were typed."""
 
+import functools
 import re
 import unicodedata
 
@@ -22,7 +23,12 @@ def text(cell: object) -> str:
 
 def spelling(cell: object) -> str:
     """A name without stray spaces, and a whole number without its `.0`."""
-    words = unicodedata.normalize("NFKC", text(cell)).split()
+    return _tidy(text(cell))
+
+
+@functools.lru_cache(maxsize=2**16)  # every piece of a table has the same headers and classes
+def _tidy(name: str) -> str:
+    words = unicodedata.normalize("NFKC", name).split()
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
 
 
@@ -56,7 +62,9 @@ def numbers(frame: pd.DataFrame) -> np.ndarray:
         require(lists, lengths == lengths[0], f"put a list of {lengths[0]} numbers there")
         frame = pd.DataFrame(lists.tolist(), frame.index).add_prefix(f"{lists.name} ")
     try:
-        values = frame.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+        is_numeric = all(map(pd.api.types.is_numeric_dtype, frame.dtypes))
+        parsed = frame if is_numeric else frame.astype("float64[pyarrow]")
+        values = parsed.to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError):
         values = _typed_numbers(frame)
     require(frame, np.isfinite(values), "put a plain number there, such as 0.25")

@@ -82,14 +82,13 @@ def _as_json(value: object) -> object:
 
 
 def _parquet(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
-    # An untyped column may change its type in a later piece, so only text can hold all of it.
-    tables = (
-        pyarrow.Table.from_pandas(
-            piece.astype({name: "str" for name in piece if piece[name].dtype == object}),
-            preserve_index=False,
-        )
-        for piece in map(_uniquely_named, pieces)
-    )
+    def as_table(piece: pd.DataFrame) -> pyarrow.Table:
+        # An untyped column may change its type in a later piece, so only text can hold all of it.
+        untyped = piece.columns[piece.dtypes.map(pd.api.types.is_object_dtype).to_numpy(bool)]
+        piece = piece.astype(dict.fromkeys(untyped, "str")) if len(untyped) else piece
+        return pyarrow.Table.from_pandas(piece, preserve_index=False)
+
+    tables = map(as_table, map(_uniquely_named, pieces))
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
         for table in itertools.chain([first], tables):
