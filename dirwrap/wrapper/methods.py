@@ -25,6 +25,7 @@ _SAMPLE_ROWS = 16_384  # enough to measure columns and to train a few dozen para
 _SAMPLE_PROBABILITIES = 2**22
 _SIGNIFICANT_GAIN = 3.0  # in log-likelihood: about what the parameters gain on noise
 _RANKING_TOLERANCE = 1.05
+_COST_OF_MIXING = 6.0
 
 
 class Options(NamedTuple):
@@ -106,12 +107,14 @@ def _defer(
     predicted = sample.p.argmax(axis=1)
     deferred = label_counts[predicted] == (sample.labels == predicted)
     ours = jax.tree.map(lambda kept, new: np.where(deferred, kept.T, new.T).T, theirs, scores)
-    if _beats_black_box(sample, ours):
+    # Mixing calibrated rows with untouched ones spoils a ranking by more than few labels can show.
+    tolerance = _RANKING_TOLERANCE - _COST_OF_MIXING * deferred.mean() / np.sqrt(len(deferred))
+    if _beats_black_box(sample, ours, tolerance):
         return model.replace(defers=label_counts == 0), ours
     return unchanged, theirs
 
 
-def _beats_black_box(examples: Examples, scores: Scores) -> bool:
+def _beats_black_box(examples: Examples, scores: Scores, tolerance: float) -> bool:
     """Whether the wrapper explains the labels clearly better, and ranks the errors no worse."""
     rows = np.flatnonzero(examples.inside)
     p, mean, labels = examples.p[rows], np.asarray(scores.mean)[rows], examples.labels[rows]
@@ -121,7 +124,7 @@ def _beats_black_box(examples: Examples, scores: Scores) -> bool:
         return False
     ours = aurc(scores.error_probability[rows], scores.answer[rows] == labels)
     theirs = aurc(black_box_scores(p).softmax_response, p.argmax(axis=1) == labels)
-    return ours <= _RANKING_TOLERANCE * theirs
+    return ours <= tolerance * theirs
 
 
 def _held_out(examples: Examples, rows: np.ndarray, scores: Scores) -> HeldOut:

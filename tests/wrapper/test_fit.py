@@ -137,6 +137,22 @@ def test_a_label_for_one_class_in_ten_does_not_spoil_the_ranking():
     np.testing.assert_allclose(dirwrap.score(wrapper, None, p).mean, p, atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_an_overconfident_black_box_is_not_half_recalibrated(seed):
+    def rows(count, seed):
+        _, p, labels = calibrated(count, classes=100, seed=seed)
+        return None, p**2 / np.square(p).sum(axis=1, keepdims=True), labels
+
+    with pytest.warns(dirwrap.UnlabelledClassWarning):
+        wrapper = dirwrap.fit(KEY, *rows(100, seed))
+    _, p, labels = rows(2000, 10)
+    ours, theirs = (
+        dirwrap.excess_aurc(uncertainty, p.argmax(axis=1) == labels)
+        for uncertainty in (dirwrap.score(wrapper, None, p).uncertainty, 1 - p.max(axis=1))
+    )
+    assert ours < 1.05 * theirs
+
+
 def test_rows_far_beyond_the_known_outliers_are_rejected_too():
     def ring(radius, rows):
         angle = np.linspace(0, 2 * np.pi, rows)
