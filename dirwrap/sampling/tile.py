@@ -17,6 +17,7 @@ _LANES = 16  # float32 values in the widest CPU vector
 _RUN = 128  # a loop this long hides its set-up
 _LOOP_OVERHEAD = 4  # that set-up, in values
 _CPU_COMPONENTS = 2**15  # a tile's stages then stay in a core's own cache
+_SHARED_CPU_COMPONENTS = 2**18  # enough that handing each stage to several cores pays
 _ACCELERATOR_COMPONENTS = 2**23
 _LONGEST_UNROLLED = 32
 
@@ -101,7 +102,8 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> Tile:
         CLASSES: fit(classes) * (1.05 if stored else 0.9),
     }
     last = max(fits, key=fits.__getitem__)
-    points = max(_CPU_COMPONENTS // classes, 1)
+    share = rows * classes * min(draws, _RUN) // 16
+    points = max(min(max(share, _CPU_COMPONENTS), _SHARED_CPU_COMPONENTS) // classes, 1)
     if last == DRAWS:
         run = min(max(points // rows // (1 if stored else 4), _RUN), max(2 * points, 2 * _LANES))
         tile_draws = even_split(draws, run, _LANES)
