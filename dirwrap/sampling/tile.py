@@ -15,7 +15,8 @@ DRAWS, ROWS, CLASSES = range(3)
 
 _LANES = 16  # float32 values in the widest CPU vector
 _RUN = 128  # a loop this long hides its set-up
-_LOOP_OVERHEAD = 4  # that set-up, in values
+_STORED_RUN = 336  # transposing runs whose length is a power of two would thrash the cache
+_LOOP_OVERHEAD = 4  # a loop's set-up, in values
 _CPU_COMPONENTS = 2**15  # a tile's stages then stay in a core's own cache
 _SHARED_CPU_COMPONENTS = 2**18  # enough that handing each stage to several cores pays
 _ACCELERATOR_COMPONENTS = 2**23
@@ -97,7 +98,7 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> Tile:
 
     # Stored draws have their classes last and rows next, and the further from that, the dearer.
     fits = {
-        DRAWS: fit(min(draws, _RUN)) * (0.85 if stored else 1),
+        DRAWS: fit(min(draws, _RUN)) * (0.97 if stored else 1),
         ROWS: fit(min(rows, 2 * _RUN)) * 0.95,
         CLASSES: fit(classes) * (1.05 if stored else 0.9),
     }
@@ -105,7 +106,8 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> Tile:
     share = rows * classes * min(draws, _RUN) // 16
     points = max(min(max(share, _CPU_COMPONENTS), _SHARED_CPU_COMPONENTS) // classes, 1)
     if last == DRAWS:
-        run = min(max(points // rows // (1 if stored else 4), _RUN), max(2 * points, 2 * _LANES))
+        wanted = max(points // rows, _STORED_RUN) if stored else max(points // rows // 4, _RUN)
+        run = min(wanted, max(2 * points, 2 * _LANES))
         tile_draws = even_split(draws, run, _LANES)
         tile_rows = even_split(rows, points // tile_draws)
         return Tile(tile_draws, tile_rows, (ROWS, CLASSES, DRAWS), on_cpu=True)
