@@ -202,7 +202,7 @@ def simplex(draws: Values, names: Sequence[str] | None = None, *, ax: Axes | Non
         raise InputError(f"draws has {draws.shape[1]} classes; a triangle shows 3, so merge some.")
     ax, points = _axes(ax), draws @ _CORNERS
     ax.fill(*_CORNERS.T, facecolor="none", edgecolor="0.45", linewidth=1)
-    ax.scatter(*points.T, s=10, alpha=0.3, linewidths=0, zorder=2)
+    ax.scatter(points[:, 0], points[:, 1], s=10, alpha=0.3, linewidths=0, zorder=2)
     ax.plot(*points.mean(axis=0), "x", color="C1", markersize=8, markeredgewidth=2)
     for name, (x, y) in zip(_names(names, len(_CORNERS)), _CORNERS, strict=True):
         ax.text(x, y + (0.06 if y else -0.07), _label(name), ha="center", va="center")
@@ -275,7 +275,7 @@ def _intervals(ax: Axes, posterior: Beta, mass: float) -> None:
     ax.xaxis.set_major_formatter(_percent)
 
 
-def _percent(share: float, position: int | None) -> str:
+def _percent(share: float, position: float | None) -> str:
     return f"{round(100 * share, 6) + 0:g}%".replace("-", "\N{MINUS SIGN}")
 
 

@@ -32,8 +32,9 @@ def _run(options: Namespace) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (InputError, OSError, MemoryError) as error:
-        about_file = isinstance(error, OSError) and error.filename
-        cause = f"{error.filename}: {error.strerror}." if about_file else str(error)
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error.filename}: {error.strerror}."
         print(f"dirwrap {options.command}: {cause or 'Out of memory.'}", file=sys.stderr)
         return 1
     return 0

@@ -63,7 +63,8 @@ def assessment(
     diagram: Reliability | None,
 ) -> str:
     """The page for the `results` of `assess`."""
-    names, count = [one["class"] for one in results["classes"]], np.count_nonzero(classes.rows)
+    names = [one["class"] for one in results["classes"]]
+    count = int(np.count_nonzero(classes.rows))
     figures = {
         "accuracy": _class_image(functools.partial(plots.class_accuracy, classes, names), count)
     }
@@ -109,13 +110,9 @@ def _render(template: str, **context: Any) -> str:
 
 def _chance(probability: float) -> str:
     """A few thousand draws cannot show certainty."""
-    return (
-        "under 1%"
-        if probability < 0.01
-        else "over 99%"
-        if probability > 0.99
-        else f"{probability:.0%}"
-    )
+    if probability < 0.01:
+        return "under 1%"
+    return "over 99%" if probability > 0.99 else f"{probability:.0%}"
 
 
 def _number(form: str, value: float) -> str:
