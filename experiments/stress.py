@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 import dirwrap
-from experiments import baselines, running, suite
+from experiments import baselines, running, suite, tables
 from experiments.many_classes import many_class_tasks
 from experiments.rejectors import judge
 from experiments.running import Run
@@ -37,7 +37,7 @@ def against_confidence(run: Run, task: Task, num_labels: int | None) -> dict[str
 
     def ratio(rows: np.ndarray) -> float:
         areas = [dirwrap.excess_aurc(x[rows], correct[rows]) for x in (theirs, *ours)]
-        return float(np.mean(areas[1:]) / areas[0]) if areas[0] else np.nan
+        return max(np.mean(areas[1:]), tables.SMALLEST_AREA) / areas[0] if areas[0] else np.nan
 
     resamples = np.random.default_rng(0).integers(len(correct), size=(_NUM_RESAMPLES, len(correct)))
     low, high = np.nanquantile([ratio(rows) for rows in resamples], [0.025, 0.975])

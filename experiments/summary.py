@@ -9,8 +9,6 @@ from experiments import running, suite, tables
 from experiments.rejectors import BASELINES
 from experiments.task import Task
 
-_SMALLEST_AREA = 1e-7  # a perfect ranking's 0 has no logarithm
-
 
 def summarise(rows: pd.DataFrame) -> pd.DataFrame:
     """Means over tasks, geometric for excess AURC, with intervals over seeds."""
@@ -22,7 +20,7 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
     rows = pd.concat([rows, rows.merge(winners).assign(method="best of each task")])
 
     rows = rows.assign(
-        log_area=np.log(rows["excess_aurc"].clip(lower=_SMALLEST_AREA)),
+        log_area=np.log(rows["excess_aurc"].clip(lower=tables.SMALLEST_AREA)),
         gain_10=rows["nra_10"] - rows["accuracy"],
     )
     auto = rows.loc[rows["method"] == "auto", [*cases, "log_area"]]

@@ -15,6 +15,7 @@ from experiments.running import Run
 from experiments.task import Rows, Task
 
 KEYS = ["task", "outputs", "method"]
+SMALLEST_AREA = 1e-7  # a perfect ranking's 0 has no logarithm
 _PERCENTAGES = (10, 20, 30)
 
 
