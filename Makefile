@@ -8,10 +8,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/dirwrap demo
 
-# Compiling takes most of the time, so the workers share what they compile.
+# Compiling takes most of the time, so the workers share what they compile, and take whole files.
 test: $(VENV)/.installed-test
 	JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-		$(BIN)/pytest -q -n auto --maxprocesses 4
+		OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # Installs the package as users do, beside the newest jax. It finds a Python of 3.12 or newer.
 newest:
