@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import dirwrap
-from experiments.predictions import Predictions, load_all, parser, write_tables
+from experiments.predictions import Predictions, class_names, load_all, parser, write_tables
 
 Rows = Iterator[dict[str, object]]
 SUCCESS = 0.95
@@ -29,12 +29,11 @@ def least_accurate(data: Path, pools: dict[str, Predictions]) -> Rows:
     for name, pool in pools.items():
         classes = dirwrap.assess_classes(*pool)
         ranks = dirwrap.rank_groups(jax.random.key(0), classes.accuracy, among=classes.rows > 0)
-        with np.load(data / "predictions" / f"{name}.npz") as file:
-            names = file.get("class_names", range(len(classes.rows)))
+        names = class_names(data, name)
         for worst in np.argsort(np.where(classes.rows > 0, classes.accuracy.mean, np.inf))[:3]:
             yield {
                 "file": name,
-                "class": names[worst],
+                "class": worst if names is None else names[worst],
                 "accuracy": classes.accuracy.mean[worst],
                 "p_least": ranks.lowest[worst],
             }

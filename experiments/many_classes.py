@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
+import dirwrap
 from experiments import figures, running, tables
 from experiments.running import Run
 from experiments.task import Rows, Task, split
@@ -33,9 +34,9 @@ def _read(path: Path) -> Rows:
         if "probs" in file:
             predictions = file["probs"][chosen]
         else:
-            classes = np.arange(max(file["labels"].max(), file["predicted"].max()) + 1)
-            top, confidence = file["predicted"][chosen, None], file["confidence"][chosen, None]
-            predictions = np.where(classes == top, confidence, (1 - confidence) / len(classes[1:]))
+            classes = range(int(max(file["labels"].max(), file["predicted"].max())) + 1)
+            top, confidence = file["predicted"][chosen], file["confidence"][chosen]
+            predictions = dirwrap.to_predictions(top, classes, confidence=confidence)
     return Rows(np.zeros((len(labels), 0), np.float32), predictions, labels)
 
 

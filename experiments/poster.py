@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import dirwrap
-from experiments.predictions import Predictions, load_all, parser
+from experiments.predictions import Predictions, class_names, load_all, parser
 
 STRATEGIES = ("auto", "thompson", "random")
 TARGETS = ("least_accurate", "most_biased")
@@ -88,8 +88,7 @@ def main(arguments: list[str] | None = None) -> None:
         options.error(f"there is no figure {args.only}; choose from {', '.join(figures)}")
     args.out.mkdir(parents=True, exist_ok=True)
     for name, pool in load_all(args.data, args.files).items():
-        with np.load(args.data / "predictions" / f"{name}.npz") as file:
-            names = file.get("class_names")
+        names = class_names(args.data, name)
         for kind in [args.only] if args.only else figures:
             figures[kind](pool, names).savefig(path := args.out / f"{name}_{kind}.png", dpi=120)
             print(path)

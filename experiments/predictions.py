@@ -39,6 +39,12 @@ def load_all(data: Path, patterns: list[str]) -> dict[str, Predictions]:
     return pools
 
 
+def class_names(data: Path, name: str) -> np.ndarray | None:
+    """Those of one of `load_all`'s files, if it has any."""
+    with np.load(data / "predictions" / f"{name}.npz") as file:
+        return file.get("class_names")
+
+
 def write_tables(args: argparse.Namespace, **tables: Iterable[dict[str, object]]) -> None:
     if args.only not in (None, *tables):
         raise SystemExit(f"There is no table {args.only}; choose from {', '.join(tables)}.")
