@@ -8,7 +8,7 @@ import numpy as np
 Values: TypeAlias = Any
 """Anything that `np.asarray` reads, such as a list, or a NumPy, JAX, pandas or PyTorch array."""
 
-Progress: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]
+Progress: TypeAlias = Callable[[Iterable[Any]], Iterable[Any]]
 """Wraps a long loop, as `tqdm.tqdm` does."""
 
 MAX_CLASSES = 25_000
@@ -16,6 +16,10 @@ MAX_CLASSES = 25_000
 
 class InputError(ValueError):
     """Data, options or a file that dirwrap cannot use."""
+
+
+class CertificationError(InputError):
+    """The rows cannot test a promise, because they are not random or not new to the wrapper."""
 
 
 def as_array(values: Values) -> np.ndarray:

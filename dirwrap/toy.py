@@ -12,7 +12,7 @@ _NEW_CENTRE = np.array([20.0, -20.0])
 _DEVIATION = 3.0
 
 
-class Rows(NamedTuple):
+class ToyRows(NamedTuple):
     """Labelled rows, in the order in which `fit` takes them."""
 
     embeddings: np.ndarray
@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     labels: np.ndarray
 
 
-def toy_problem(key: Array, *, size: int = 20_000) -> tuple[Rows, Rows]:
+def toy_problem(key: Array, *, size: int = 20_000) -> tuple[ToyRows, ToyRows]:
     """Training and test rows on which a black box is confidently wrong.
 
     Of `size` points in three Gaussian blobs, 48% fit the black box, a linear discriminant, 32%
@@ -45,9 +45,9 @@ def toy_problem(key: Array, *, size: int = 20_000) -> tuple[Rows, Rows]:
     means = np.stack([source[source_labels == label].mean(axis=0) for label in range(3)])
     variance = (source - means[source_labels]).var()
 
-    def query(points: np.ndarray, labels: np.ndarray) -> Rows:
+    def query(points: np.ndarray, labels: np.ndarray) -> ToyRows:
         logits = (points @ means.T - np.square(means).sum(axis=1) / 2) / variance
         predictions = special.softmax(logits, axis=1)
-        return Rows(points.astype(np.float32), predictions.astype(np.float32), labels)
+        return ToyRows(points.astype(np.float32), predictions.astype(np.float32), labels)
 
     return query(*draw(0.32, 0.05)), query(*draw(0.2, 0.05))

@@ -9,8 +9,12 @@ import dirwrap
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"sampling", "metrics"},
-    {"wrapper", "assessment", "black_box", "text", "toy"},
-    {"files", "plots", "report"},
+    {"rows", "black_box"},
+    {"wrapper", "assessment", "toy"},
+    {"decisions"},
+    {"data"},
+    {"workflows"},
+    {"plots", "report", "results"},
     {"cli", "__main__"},
 ]
 

@@ -21,7 +21,7 @@ from dirwrap.assessment.selection import Belief, Clock, Rule, Strategy, Target, 
 _LABELS_PER_STEP = 16
 
 
-class Answer(NamedTuple):
+class Finding(NamedTuple):
     """The `[top]` classes believed most extreme, and the probability that they are."""
 
     classes: np.ndarray
@@ -82,21 +82,41 @@ def next_to_label(
         [1 2]
     """
     pool = read_pool(predicted, confidence, labels, num_classes)
-    classes, tally = pool.tally()
     rule = read_rule(pool, target, strategy, top)
     unlabelled = np.flatnonzero(pool.labels < 0)
     if not len(unlabelled):
         raise InputError("Every row already has a label; add rows, or stop labelling.")
-    count = min(require_count("count", count), len(unlabelled))
-    prior = hierarchy.class_prior(hierarchy.fit_population(tally), tally) if rule.pooled else None
-    belief = selection.believe(target, prior, tally)
     # A caller who reuses one key for every batch must not favour the same classes each time.
     generator = host_generator(jax.random.fold_in(key, len(unlabelled)))
+    picks = pick_classes(generator, pool, rule, unlabelled, count)
+    candidates = generator.permutation(unlabelled[np.isin(pool.predicted[unlabelled], picks)])
+    return pick_rows(pool.predicted, candidates, picks)
+
+
+def pick_classes(
+    generator: np.random.Generator, pool: Pool, rule: Rule, candidates: np.ndarray, count: int
+) -> np.ndarray:
+    """The predicted classes of the next `count` rows to label, out of the rows `candidates`."""
+    count = min(require_count("count", count), len(candidates))
+    classes, tally = pool.tally()
+    prior = hierarchy.class_prior(hierarchy.fit_population(tally), tally) if rule.pooled else None
+    belief = selection.believe(rule.target, prior, tally)
+    available = np.bincount(pool.predicted[candidates], minlength=pool.num_classes)[classes]
     seed = generator.integers(2**32, size=2, dtype=np.uint32)
     # Rounding the length up lets batches of different sizes share one compilation.
     length = max(1024, 1 << count.bit_length())
-    picks = _pick_classes(seed, belief, tally.rows - tally.labelled, count, rule, length)
-    return _pick_rows(generator, pool.predicted, unlabelled, classes[np.asarray(picks)[:count]])
+    picks = _pick_classes(seed, belief, available.astype(np.float32), count, rule, length)
+    return classes[np.asarray(picks)[:count]]
+
+
+def pick_rows(predicted: np.ndarray, candidates: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    """A row of the class in each pick: the j-th pick of a class takes its j-th candidate."""
+    candidates = candidates[np.argsort(predicted[candidates], kind="stable")]
+    order = np.argsort(picks, kind="stable")
+    occurrence = np.arange(len(picks)) - np.searchsorted(picks[order], picks[order])
+    rows = np.empty_like(order)
+    rows[order] = candidates[np.searchsorted(predicted[candidates], picks[order]) + occurrence]
+    return rows
 
 
 def current_answer(
@@ -109,7 +129,7 @@ def current_answer(
     num_classes: int | None = None,
     top: int = 1,
     num_samples: int = 2000,
-) -> Answer:
+) -> Finding:
     """The classes that now seem most extreme, and the chance that labelling every row would agree.
 
     It uses the model of the `"auto"` strategy, whichever strategy chose the labels. The arguments
@@ -117,7 +137,7 @@ def current_answer(
 
     Example:
         >>> current_answer(jax.random.key(0), [0, 0, 1, 1], None, [0, 0, 0, -1])
-        Answer(classes=array([1]), probability=1.0)
+        Finding(classes=array([1]), probability=1.0)
     """
     pool = read_pool(predicted, confidence, labels, num_classes)
     classes, tally = pool.tally()
@@ -129,7 +149,7 @@ def current_answer(
     ranking = np.argsort(-scores.mean(axis=0, dtype=float), kind="stable")
     weakest = scores[:, ranking[:top]].min(axis=1)
     holds = weakest >= scores[:, ranking[top:]].max(axis=1, initial=-np.inf)
-    return Answer(classes[ranking[:top]], float(holds.mean()))
+    return Finding(classes[ranking[:top]], float(holds.mean()))
 
 
 def simulate_labelling(
@@ -201,20 +221,6 @@ def _pick_classes(
         return picks.at[step].set(chosen), available.at[chosen].add(-1)
 
     return lax.fori_loop(0, count, pick, (jnp.zeros(length, jnp.int32), available))[0]
-
-
-def _pick_rows(
-    generator: np.random.Generator, predicted: np.ndarray, unlabelled: np.ndarray, picks: np.ndarray
-) -> np.ndarray:
-    """A different random row of the class in each pick."""
-    candidates = generator.permutation(unlabelled[np.isin(predicted[unlabelled], picks)])
-    candidates = candidates[np.argsort(predicted[candidates], kind="stable")]
-    # The j-th pick of a class takes that class's j-th candidate.
-    order = np.argsort(picks, kind="stable")
-    occurrence = np.arange(len(picks)) - np.searchsorted(picks[order], picks[order])
-    rows = np.empty_like(order)
-    rows[order] = candidates[np.searchsorted(predicted[candidates], picks[order]) + occurrence]
-    return rows
 
 
 @wide_jit("rule", "budget", "num_runs")

@@ -10,6 +10,9 @@ from collections.abc import Sequence
 
 from dirwrap.cli.parser import build_parser
 
+NO_PROMISE = 3
+"""The exit status when a promise cannot be made, or no longer holds."""
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
@@ -23,10 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(options: Namespace) -> int:
     # Only now is it worth the seconds that NumPy and JAX take to import.
-    from dirwrap._checks import InputError
+    from dirwrap._checks import CertificationError, InputError
 
     try:
-        importlib.import_module(f"dirwrap.cli.{options.command}").run(options)
+        status = importlib.import_module(f"dirwrap.cli.{options.command}").run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -36,8 +39,8 @@ def _run(options: Namespace) -> int:
         if isinstance(error, OSError) and error.filename:
             cause = f"{error.filename}: {error.strerror}."
         print(f"dirwrap {options.command}: {cause or 'Out of memory.'}", file=sys.stderr)
-        return 1
-    return 0
+        return NO_PROMISE if isinstance(error, CertificationError) else 1
+    return status
 
 
 def console_main() -> None:

@@ -14,9 +14,9 @@ from tqdm import tqdm
 from dirwrap._names import printable
 
 
-def progress(description: str, unit: str = "step") -> Any:
+def progress(description: str) -> Any:
     """Wraps a loop in a bar, which shows only on a terminal."""
-    return functools.partial(tqdm, desc=description, unit=unit, disable=None, leave=False)
+    return functools.partial(tqdm, desc=description, unit="step", disable=None, leave=False)
 
 
 def note(*messages: str) -> None:
@@ -46,10 +46,9 @@ def _cell(value: Any) -> str:
 def print_json(results: Mapping[str, Any]) -> None:
     """Strict JSON, in which an undefined value is null and an infinite one a string."""
 
-    def plain(leaf: Any) -> Any:
-        value = leaf.item() if isinstance(leaf, np.generic | np.ndarray) else leaf
+    def strict(value: Any) -> Any:
         if isinstance(value, float) and not math.isfinite(value):
             return None if math.isnan(value) else json.dumps(value)
         return value
 
-    print(json.dumps(jax.tree.map(plain, results), indent=2, allow_nan=False))
+    print(json.dumps(jax.tree.map(strict, results), indent=2, allow_nan=False))

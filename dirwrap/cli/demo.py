@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from dirwrap import plots
 from dirwrap._checks import InputError
 from dirwrap.cli import console, evaluate
-from dirwrap.files.atomic import check_destination, replacing
+from dirwrap.data.atomic import check_destination, replacing
 from dirwrap.metrics.baselines import black_box_scores
 from dirwrap.toy import toy_problem
+from dirwrap.workflows.evaluating import measure
 from dirwrap.wrapper.fitting import fit
 from dirwrap.wrapper.scoring import sample_scores, score
 
@@ -20,7 +21,7 @@ _DRAWS = 1000
 _PAPER_EPOCHS = 15
 
 
-def run(options: Namespace) -> None:
+def run(options: Namespace) -> int:
     check_destination(options.output)
     figure = Figure(figsize=(13, 3.4), layout="constrained")
     if options.output.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
@@ -44,9 +45,7 @@ def run(options: Namespace) -> None:
         "paper": sampled,
         "auto": np.asarray(score(auto, x, p).uncertainty),
     }
-    evaluate.print_rejection(
-        {name: evaluate.measure(u, correct) for name, u in uncertainties.items()}
-    )
+    evaluate.print_rejection({name: measure(u, correct) for name, u in uncertainties.items()})
 
     *maps, curves = figure.subplots(1, 4)
     for axes, (name, uncertainty) in zip(maps, uncertainties.items(), strict=True):
@@ -57,3 +56,4 @@ def run(options: Namespace) -> None:
     with replacing(options.output) as scratch:
         figure.savefig(scratch, dpi=110)
     print(f"\nWrote {options.output}.")
+    return 0

@@ -52,6 +52,8 @@ def _data(command: Any) -> None:
     add("--prob-prefix", metavar="TEXT", help="begins each class's column (default: prob_)")
     add("--emb-prefix", metavar="TEXT", help="begins each embedding column (default: emb_)")
     add("--text", metavar="NAME", help="text to embed (default: text)")
+    add("--id", metavar="NAME", help="names each row; rows with one name are the same row")
+    add("--group", metavar="NAME", help="says which rows belong together, such as a customer's")
     add = command.add_argument_group("file").add_argument
     add("--embeddings", metavar="FILE.npy", type=Path, help="default: DATA's name, with .npy")
     add(
@@ -127,7 +129,7 @@ def _assess(command: Any) -> None:
 
 def _next(command: Any) -> None:
     add = command.add_argument
-    add("-n", "--count", type=_whole(1, 10**9), default=50, help="rows to mark (default: 50)")
+    add("-n", "--count", type=_whole(1, 10**9), default=50, help="rows to label (default: 50)")
     add(
         "--target",
         choices=("least_accurate", "most_accurate", "most_biased"),

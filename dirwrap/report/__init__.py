@@ -4,8 +4,10 @@ import base64
 import functools
 import io
 import math
+import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -16,8 +18,10 @@ from matplotlib.figure import Figure
 
 from dirwrap import plots
 from dirwrap._names import printable
-from dirwrap.assessment.calibration import Reliability
-from dirwrap.assessment.groups import ClassAssessment
+from dirwrap.data.atomic import replacing
+from dirwrap.data.outputs import check_page_output
+from dirwrap.workflows.assessing import Assessment
+from dirwrap.workflows.evaluating import Evaluation
 
 # Text stays text, so the browser's fonts show every script. The salt makes the output repeatable.
 _STYLE = {
@@ -31,48 +35,43 @@ _WIDTH, _HEIGHT, _MARGINS, _ROW_HEIGHT = 7.5, 3.8, 0.9, 0.22  # inches
 _CLASSES_SHOWN = 20
 
 
-def evaluation(
-    source: str,
-    notes: Sequence[str],
-    results: Mapping[str, Any],
-    rankings: Mapping[str, tuple[np.ndarray, np.ndarray]],
-    answers: np.ndarray,
-    names: Sequence[str],
-) -> str:
-    """The page for the `results` of `evaluate`. `rankings` hold `(uncertainty, correct)`."""
-    curves = {"Wrapper": rankings["wrapper"], "Black box alone": rankings["black_box_confidence"]}
+def write_report(result: Evaluation | Assessment, path: str | os.PathLike) -> None:
+    """Write the result of `evaluate_table` or `assess_table` as one HTML page, in plain words.
+
+    The page has no script, loads nothing, and shows none of the rows.
+    """
+    check_page_output(Path(path))
+    page = _evaluation(result) if isinstance(result, Evaluation) else _assessment(result)
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+
+
+def _evaluation(result: Evaluation) -> str:
+    ours, theirs = (result.rankings[name] for name in ("wrapper", "black_box_confidence"))
+    curves = {"Wrapper": ours, "Black box alone": theirs}
+    threshold = None if result.threshold is None else result.threshold.value
     by_class = functools.partial(
-        plots.uncertainty_by_class,
-        rankings["wrapper"][0],
-        answers,
-        names,
-        threshold=results.get("threshold", {}).get("value"),
+        plots.uncertainty_by_class, ours[0], result.answers, result.classes, threshold=threshold
     )
     figures = {
         "curves": _image(functools.partial(plots.rejection_curves, curves)),
-        "by_class": _class_image(by_class, len(np.unique(answers))),
+        "by_class": _class_image(by_class, len(np.unique(result.answers))),
     }
-    return _render("evaluation.html", source=source, notes=notes, figures=figures, **results)
+    promise = result.certificate and result.certificate.describe()
+    return _render("evaluation.html", result, figures=figures, promise=promise)
 
 
-def assessment(
-    source: str,
-    notes: Sequence[str],
-    results: Mapping[str, Any],
-    classes: ClassAssessment,
-    diagram: Reliability | None,
-) -> str:
-    """The page for the `results` of `assess`."""
-    names = [one["class"] for one in results["classes"]]
+def _assessment(result: Assessment) -> str:
+    classes, names = result.posteriors, [one.name for one in result.classes]
     count = int(np.count_nonzero(classes.rows))
     figures = {
         "accuracy": _class_image(functools.partial(plots.class_accuracy, classes, names), count)
     }
     if classes.bias is not None:
         figures["bias"] = _class_image(functools.partial(plots.class_bias, classes, names), count)
-    if diagram is not None:
-        figures["reliability"] = _image(functools.partial(plots.reliability, diagram))
-    return _render("assessment.html", source=source, notes=notes, figures=figures, **results)
+    if result.diagram is not None:
+        figures["reliability"] = _image(functools.partial(plots.reliability, result.diagram))
+    return _render("assessment.html", result, figures=figures)
 
 
 def _class_image(plot: Callable[..., Axes], count: int) -> str:
@@ -90,7 +89,7 @@ def _image(plot: Callable[..., Axes], height: float = _HEIGHT) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _render(template: str, **context: Any) -> str:
+def _render(template: str, result: Evaluation | Assessment, **context: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__),
         autoescape=True,
@@ -105,6 +104,7 @@ def _render(template: str, **context: Any) -> str:
         "chance": _chance,
         "decimal": functools.partial(_number, ".3f"),
     }
+    context |= {"source": result.source, "notes": result.notes, **result.to_dict()}
     return environment.get_template(template).render(shown=_CLASSES_SHOWN, **context)
 
 

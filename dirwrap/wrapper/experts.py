@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from dirwrap._jit import wide_jit
@@ -45,18 +46,30 @@ class Experts(NamedTuple):
 
 
 def fit_experts(
-    sample: Examples, chunks: Iterable[tuple[Examples, Array]]
+    sample: Examples, sample_folds: np.ndarray, chunks: Iterable[tuple[int, Examples, Array]]
 ) -> tuple[Experts, Evidence]:
     """Fit to all rows, and give the evidence on `sample` as if each of its rows had been left out.
 
     Args:
         sample: Some of the rows, in random order, with scaled embeddings.
-        chunks: All rows, in pieces of one shape, each with a mask of the rows that count.
+        sample_folds: The fold that is left out with each of them, or -1 for the row alone.
+        chunks: All rows, in pieces. Each comes after its fold, and before a mask of its real rows.
     """
-    landmarks, whitening = _nystroem(sample.embeddings)
-    # Waiting for each piece stops queued ones from filling the memory.
-    parts = (jax.block_until_ready(_moments(landmarks, whitening, *chunk)) for chunk in chunks)
-    return _solve(landmarks, whitening, functools.reduce(_add, parts), sample)
+    landmarks, whitening = _nystroem(sample.features)
+    totals: dict[int, list[ridge.Moments]] = {}
+    for fold, chunk, mask in chunks:
+        # Waiting for each piece stops queued ones from filling the memory.
+        part = jax.block_until_ready(_moments(landmarks, whitening, chunk, mask))
+        totals[fold] = _add(totals[fold], part) if fold in totals else part
+    members = {fold: np.flatnonzero(sample_folds == fold) for fold in totals if fold >= 0}
+    # A power of two lets fits of similar size share one compilation.
+    length = 1 << max(map(len, members.values()), default=0).bit_length()
+    beyond = len(sample_folds)
+    folds = [
+        (totals[fold], np.pad(rows, (0, length - len(rows)), constant_values=beyond))
+        for fold, rows in members.items()
+    ]
+    return _solve(landmarks, whitening, functools.reduce(_add, totals.values()), sample, folds)
 
 
 def _features(landmarks: Array, x: Array, p: Array, unmapped: Array) -> tuple[Array, Array, Array]:
@@ -77,12 +90,12 @@ def _problem(
     landmarks: Array, whitening: Array, examples: Examples
 ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     """Each expert's features, and the targets that they share."""
-    x, p, unmapped, labels, inside = examples
+    x, p, unmapped, labels, in_distribution = examples
     output, linear, radial = _features(landmarks, x, p, unmapped)
-    truth = layer.targets(labels, inside, p.shape[1])
+    truth = layer.targets(labels, in_distribution, p.shape[1])
     doubt = jnp.take_along_axis(p - truth, p.argmax(axis=1, keepdims=True), axis=1)
     # Far from every landmark the kernel says 0, which must mean an outlier.
-    inlier = inside[:, None].astype(jnp.float32)
+    inlier = in_distribution[:, None].astype(jnp.float32)
     return (output, linear, radial @ whitening), (truth - 1 / p.shape[1], truth - p, doubt, inlier)
 
 
@@ -120,10 +133,19 @@ def _add(first: list[ridge.Moments], second: list[ridge.Moments]) -> list[ridge.
 
 @wide_jit()
 def _solve(
-    landmarks: Array, whitening: Array, moments: list[ridge.Moments], sample: Examples
+    landmarks: Array,
+    whitening: Array,
+    moments: list[ridge.Moments],
+    sample: Examples,
+    folds: list[tuple[list[ridge.Moments], np.ndarray]],
 ) -> tuple[Experts, Evidence]:
     features, targets = _problem(landmarks, whitening, sample)
-    fits = [ridge.solve(m, f, targets) for m, f in zip(moments, features, strict=True)]
+    own_folds: Sequence[ridge.Folds | None] = [None] * len(features)
+    if folds:
+        fold_moments, rows = jax.tree.map(lambda *parts: jnp.stack(parts), *folds)
+        own_folds = [ridge.Folds(one, rows) for one in fold_moments]
+    experts = zip(moments, features, own_folds, strict=True)
+    fits = [ridge.solve(m, f, targets, own) for m, f, own in experts]
     output, linear, radial = (jnp.hstack([one.weights for one in fit]) for fit in fits)
     left_out = [jnp.hstack([one.left_out for one in fit]) for fit in fits]
     return Experts(landmarks, output, linear, whitening @ radial), _evidence(left_out)

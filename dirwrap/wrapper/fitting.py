@@ -10,11 +10,19 @@ from jax import Array
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress, Values
 from dirwrap._mesh import to_host, using_mesh
+from dirwrap.metrics.baselines import black_box_scores
+from dirwrap.rows.batch import Batch, from_arrays, join, take
+from dirwrap.rows.class_map import class_weights, map_output
+from dirwrap.rows.copies import find_copies, is_first
+from dirwrap.rows.labelled import Labelled, labelled_rows
+from dirwrap.rows.memory import remember
 from dirwrap.sampling.api import PAPER_LOG_FLOOR
-from dirwrap.wrapper import methods
-from dirwrap.wrapper.class_map import class_weights
-from dirwrap.wrapper.inputs import Examples, check_inputs, fingerprints
-from dirwrap.wrapper.model import ANSWERS, METHODS, Answer, Method, Wrapper
+from dirwrap.wrapper.holding_out import training_rows
+from dirwrap.wrapper.inputs import Examples, batch_inputs
+from dirwrap.wrapper.methods import METHODS, Options, Trained
+from dirwrap.wrapper.model import ANSWERS, Answer, Wrapper
+from dirwrap.wrapper.networks import MethodName
+from dirwrap.wrapper.record import HeldOut, Record
 
 MAX_FITTED_CLASSES = 5000
 
@@ -29,8 +37,10 @@ def fit(
     predictions: Values,
     labels: Values,
     *,
-    method: Method = "auto",
+    method: MethodName = "auto",
     num_classes: int | None = None,
+    groups: Values | None = None,
+    ids: Values | None = None,
     ood: tuple[Values | None, Values] | None = None,
     class_map: Values | None = None,
     average: bool = False,
@@ -43,6 +53,8 @@ def fit(
 ) -> Wrapper:
     """Learn how far to trust a black box on each row, by minimising `wrapper_loss`.
 
+    Copies and near copies of a row are found, and count once.
+
     Args:
         key: A JAX random key.
         embeddings: `[N, D]` features of the inputs, or `None` to learn from the predictions alone.
@@ -51,6 +63,8 @@ def fit(
         method: `"auto"` learns β and where floored draws land, and keeps the black box as it is
             unless that does better. `"paper"` is Mena et al.'s, which learns β alone.
         num_classes: `C`. With hard predictions the default is the largest class seen, plus one.
+        groups: `[N]` names. Rows with one name, such as one customer's, are held out together.
+        ids: `[N]` names. Rows with one name are the same row, here and in `certify`.
         ood: Embeddings and predictions of out-of-distribution rows, which should be rejected.
         class_map, average: As in `map_classes`. The wrapper applies the map when it scores. With
             `ood`, it also learns which of the black box's own classes mark an outlier.
@@ -69,81 +83,127 @@ def fit(
         >>> print(held_out.suggestion_correct.mean() > held_out.prediction_correct.mean())
         True
     """
-    _checks.one_of("method", method, METHODS)
+    options = read_options(method, answer, num_samples, epochs, penalty, log_floor, progress)
+    if ood is not None and len(ood) != 2:
+        raise InputError(f"ood has {len(ood)} parts; give the pair (embeddings, predictions).")
+    given, ood = to_host(((embeddings, predictions, labels), ood))
+    weights = None
+    if class_map is not None:
+        weights = class_weights(class_map, num_classes=num_classes, average=average)
+    elif num_classes is None and np.ndim(predictions) == 1:
+        num_classes = _count_classes(*given[1:], ood)
+    batch = from_arrays(*given, num_classes=num_classes, class_map=weights, ids=ids, groups=groups)
+    num_classes = num_classes or np.shape(predictions if weights is None else weights)[1]
+    if num_classes > MAX_FITTED_CLASSES:
+        raise InputError(
+            f"There are {num_classes} classes; map them to {MAX_FITTED_CLASSES} or fewer."
+        )
+    outliers = None
+    if ood is not None:
+        outliers = from_arrays(*ood, num_classes=num_classes, class_map=weights, prefix="ood ")
+    with using_mesh(embeddings, predictions):
+        rows = labelled_rows(batch, weights)
+        wrapper = fit_rows(key, rows, outliers, weights, num_classes, method, options)
+    if not wrapper.label_counts.all():
+        missing = ", ".join(map(str, np.flatnonzero(wrapper.label_counts == 0)))
+        message = f"These classes have no label, so nothing is learned of them: {missing}."
+        warnings.warn(message, UnlabelledClassWarning, stacklevel=2)
+    return wrapper
+
+
+def read_options(
+    method: MethodName,
+    answer: Answer,
+    num_samples: int | Literal["default"] | None,
+    epochs: int | None = None,
+    penalty: float = 0.01,
+    log_floor: float | None = PAPER_LOG_FLOOR,
+    progress: Progress = iter,
+) -> Options:
+    """Check those arguments of `fit`."""
+    _checks.one_of("method", method, list(METHODS))
     _checks.one_of("answer", answer, ANSWERS)
     if num_samples == "default":
-        num_samples = 1000 if method == "paper" else None
+        num_samples = METHODS[method].num_samples
     if epochs is not None and epochs < 1:
         raise InputError(f"epochs is {epochs}; use 1 or more.")
     if not 0 <= penalty < np.inf:
         raise InputError(f"penalty is {penalty}; use a finite number from 0 up.")
-    if not (method == "paper" if log_floor is None else -np.inf < log_floor < 0):
+    if METHODS[method].needs_floor if log_floor is None else not -np.inf < log_floor < 0:
         raise InputError(f"log_floor is {log_floor}; give method {method!r} a negative number.")
-    weights = None
-    if class_map is not None:
-        weights = class_weights(class_map, num_classes=num_classes, average=average)
+    return Options(answer, num_samples, epochs, penalty, log_floor, progress)
 
-    examples = _examples(*to_host((embeddings, predictions, labels, ood)), num_classes, weights)
-    # The black box may know outliers as classes that the map drops or merges.
-    if method == "paper" or ood is None or examples.unmapped.shape[1] > MAX_FITTED_CLASSES:
-        examples = examples._replace(unmapped=np.zeros((len(examples.p), 0), np.float32))
-    known = examples.labels[examples.inside & (examples.labels >= 0)]
-    if len(known) < 2:
-        raise InputError(f"labels has {len(known)} known classes; label at least two rows.")
-    if method == "paper" and not examples.embeddings.shape[1]:
-        raise InputError("The paper's method reads embeddings alone; give some, or use 'auto'.")
-    counts = np.bincount(known, minlength=examples.p.shape[1])
-    if not counts.all():
-        missing = ", ".join(map(str, np.flatnonzero(counts == 0)))
-        message = f"These classes have no label, so nothing is learned of them: {missing}."
-        warnings.warn(message, UnlabelledClassWarning, stacklevel=2)
+
+def fit_rows(
+    key: Array,
+    rows: Labelled,
+    outliers: Batch | None,
+    class_map: np.ndarray | None,
+    num_classes: int,
+    method: MethodName,
+    options: Options,
+) -> Wrapper:
+    """`fit`, for rows that have been checked."""
+    batch, originals, groups = rows.batch, rows.copies.originals, rows.group_firsts()
+    if batch.size < 2:
+        raise InputError(f"labels has {batch.size} known classes; label at least two rows.")
+    if len(np.unique(groups[originals])) < 2:
+        raise InputError("The labelled rows are all copies or in one group; label others too.")
+    if METHODS[method].needs_features and not batch.features.shape[1]:
+        raise InputError(f"The method {method!r} reads embeddings alone; give some, or use 'auto'.")
+    if outliers is not None:
+        if (found := outliers.features.shape[1]) != (width := batch.features.shape[1]):
+            raise InputError(
+                f"ood embeddings has {found} columns, but the training rows have {width}; embed "
+                "all rows in the same way."
+            )
+        theirs = find_copies(outliers, map_output(outliers.output, class_map)).originals
+        originals = np.r_[originals, batch.size + theirs]
+        groups = np.r_[groups, batch.size + np.arange(outliers.size)]
+        batch = join([batch, outliers])
+    # The black box may know outliers as classes that the map drops or merges. A lone confidence
+    # belongs to the mapped class, and says nothing of them.
+    unmapped = (
+        METHODS[method].reads_unmapped
+        and outliers is not None
+        and batch.output.probabilities is not None
+        and batch.output.probabilities.shape[1] <= MAX_FITTED_CLASSES
+    )
+    inputs = batch_inputs(batch, class_map, num_classes, unmapped)
+    examples = Examples(*inputs, batch.labels, batch.labels >= 0)
 
     rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
-    rows = rng.permutation(np.flatnonzero(~examples.inside | (examples.labels >= 0)))
-    options = methods.Options(answer, num_samples, epochs, penalty, log_floor, progress)
-    run = methods.fit_paper if method == "paper" else methods.fit_auto
-    with using_mesh(embeddings, predictions):
-        model, held_out = to_host(run(rng, examples, rows, options))
-    model = jax.device_put(model)  # on no particular device, so that it scores on any
-    seen = np.unique(fingerprints(examples.embeddings, examples.p)[rows])
-    # Where rows often repeat, a match does not show that a row was trained on.
-    return Wrapper(
-        model, counts, held_out, seen[: None if len(seen) > 0.9 * len(rows) else 0], weights
+    usable = training_rows(rng, originals, groups, batch.labels)
+    trained = to_host(METHODS[method].train(rng, examples, usable, options))
+    labels = batch.labels[usable.rows]
+    label_counts = np.bincount(labels[labels >= 0], minlength=num_classes)
+    record = Record(label_counts, _held_out(rows, examples, trained), remember(rows))
+    # On no particular device, the model can score on any.
+    return Wrapper(jax.device_put(trained.model), record, class_map)
+
+
+def _held_out(rows: Labelled, examples: Examples, trained: Trained) -> HeldOut:
+    counted = np.isin(trained.held, np.flatnonzero(is_first(rows.copies.originals)))
+    held, scores, tied = take(trained[1:], counted)
+    p, labels = examples.p[held], examples.labels[held]
+    return HeldOut(
+        rows=rows.positions[held],
+        uncertainty=np.asarray(scores.uncertainty),
+        black_box_uncertainty=black_box_scores(p).softmax_response,
+        prediction_correct=p.argmax(axis=1) == labels,
+        suggestion_correct=np.argmax(scores.mean, axis=1) == labels,
+        tied=tied,
+        random=rows.random[held],
     )
 
 
-def _examples(
-    embeddings: Values | None,
-    predictions: Values,
-    labels: Values,
-    ood: tuple[Values | None, Values] | None,
-    num_classes: int | None,
-    class_map: np.ndarray | None,
-) -> Examples:
-    if ood is not None and len(ood) != 2:
-        raise InputError(f"ood has {len(ood)} parts; give the pair (embeddings, predictions).")
-    if num_classes is None and class_map is None and np.ndim(predictions) == 1:
-        seen = [
-            _checks.classes("predictions", predictions, None),
-            _checks.classes("labels", labels, None, unknown=True),
-        ]
-        if ood is not None and np.ndim(ood[1]) == 1:
-            seen.append(_checks.classes("ood predictions", ood[1], None))
-        num_classes = int(np.concatenate(seen).max(initial=1)) + 1
-    x, p, unmapped = check_inputs(
-        embeddings, predictions, num_features=None, num_classes=num_classes, class_map=class_map
-    )
-    if p.shape[1] > MAX_FITTED_CLASSES:
-        raise InputError(
-            f"There are {p.shape[1]} classes; map them to {MAX_FITTED_CLASSES} or fewer."
-        )
-    labels = _checks.classes("labels", labels, p.shape[1], unknown=True)
-    _checks.same_length(predictions=p, labels=labels)
-    examples = Examples(x, p, unmapped, labels, np.ones(len(p), bool))
-    if ood is None:
-        return examples
-    x, p, unmapped = check_inputs(
-        *ood, num_features=x.shape[1], num_classes=p.shape[1], class_map=class_map, prefix="ood "
-    )
-    outliers = Examples(x, p, unmapped, np.full(len(p), -1, np.int32), np.zeros(len(p), bool))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), examples, outliers)
+def _count_classes(
+    predictions: Values, labels: Values, ood: tuple[Values | None, Values] | None
+) -> int:
+    seen = [
+        _checks.classes("predictions", predictions, None),
+        _checks.classes("labels", labels, None, unknown=True),
+    ]
+    if ood is not None and np.ndim(ood[1]) == 1:
+        seen.append(_checks.classes("ood predictions", ood[1], None))
+    return int(np.concatenate(seen).max(initial=1)) + 1

@@ -1,6 +1,6 @@
 """What a fitted wrapper holds."""
 
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,71 +8,84 @@ from flax import struct
 from flax.core import FrozenDict
 from jax import Array
 
+from dirwrap._checks import InputError, Values
+from dirwrap.rows.scaling import Scaler
 from dirwrap.wrapper.experts import Evidence, Experts
-from dirwrap.wrapper.networks import AutoNetwork, Outputs, PaperNetwork
-from dirwrap.wrapper.scaling import Scaler
+from dirwrap.wrapper.networks import LayerParameters, MethodName, Network
+from dirwrap.wrapper.record import HeldOut, Promise, Record
 
-Method = Literal["auto", "paper"]
 Answer = Literal["prediction", "suggestion"]
-METHODS, ANSWERS = get_args(Method), get_args(Answer)
+ANSWERS = get_args(Answer)
 
 
 class Model(struct.PyTreeNode):
     """The arrays and settings from which scores are computed."""
 
-    network: AutoNetwork | PaperNetwork = struct.field(pytree_node=False)
+    network: Network = struct.field(pytree_node=False)
     answer: Answer = struct.field(pytree_node=False)
     params: dict[str, Any]
     scaler: Scaler
     experts: Experts | None
     defers: Array | np.ndarray  # [C]: rows predicted as these classes keep the black box's output
 
-    def __call__(self, embeddings: Array, p: Array, unmapped: Array) -> Outputs:
-        x = self.scaler(embeddings)
+    def __call__(self, features: Array, p: Array, unmapped: Array) -> LayerParameters:
+        x = self.scaler(features)
         return self.apply(x if self.experts is None else self.experts(x, p, unmapped), p)
 
-    def apply(self, features: Array | Evidence, p: Array) -> Outputs:
+    def apply(self, features: Array | Evidence, p: Array) -> LayerParameters:
         """Run the trained network on what the frozen parts have made of the inputs."""
-        outputs: Any = self.network.apply({"params": self.params}, features, p)
+        parameters: Any = self.network.apply({"params": self.params}, features, p)
         deferred = jnp.asarray(self.defers)[p.argmax(axis=1)]
         # At β = 1 no draw reaches the floor.
-        return outputs._replace(beta=jnp.where(deferred, 1.0, outputs.beta))
+        return parameters._replace(beta=jnp.where(deferred, 1.0, parameters.beta))
 
-
-class HeldOut(NamedTuple):
-    """How the wrapper did on labelled rows that it was not fitted to, one value a row."""
-
-    rows: np.ndarray  # positions in the data given to `fit`
-    uncertainty: np.ndarray
-    black_box_uncertainty: np.ndarray  # 1 - confidence
-    prediction_correct: np.ndarray
-    suggestion_correct: np.ndarray
+    @property
+    def largest_uncertainty(self) -> float:
+        """The uncertainty of a row on which the black box gave no answer."""
+        return self.network.largest_uncertainty(len(self.defers))
 
 
 class Wrapper(struct.PyTreeNode):
     """A fitted wrapper. It is an immutable pytree: change a field with `replace`.
 
+    Its leaves are the model's arrays, the class map and the threshold. The other fields stay on
+    the host, and pass through `jax.device_put` and `jit` unchanged.
+
     Attributes:
         model: The trained parts.
-        label_counts: `[C]`; the number of training labels of each class.
-        held_out: An estimate of its quality.
-        seen: Hashes of the training rows, or none if those often repeat, as fresh rows would too.
+        record: What is known of the fit.
         class_map: Weights from the black box's classes to the user's, if they differ.
         threshold: Rows with `uncertainty >= threshold` are rejected, if one has been set.
-        metadata: Any JSON values to save with it. The commands keep names and columns here.
+        last_promise: From its last certificate. Read `promise`, which knows if it still applies.
+        metadata: Any JSON values to save with it. A table's names and columns are kept here.
     """
 
     model: Model
-    label_counts: np.ndarray
-    held_out: HeldOut
-    seen: np.ndarray
+    record: Record = struct.field(pytree_node=False, repr=False)
     class_map: np.ndarray | None = None
     threshold: float | None = None
+    last_promise: Promise | None = struct.field(pytree_node=False, default=None)
     metadata: FrozenDict = struct.field(pytree_node=False, default=FrozenDict())
 
     @property
-    def method(self) -> Method:
-        return "paper" if isinstance(self.model.network, PaperNetwork) else "auto"
+    def promise(self) -> Promise | None:
+        """What the threshold promises, or `None` if it is not the one that was certified."""
+        if self.last_promise is None or self.threshold is None:
+            return None
+        same = np.float32(self.threshold) == np.float32(self.last_promise.threshold)
+        return self.last_promise if same else None
+
+    @property
+    def held_out(self) -> HeldOut:
+        return self.record.held_out
+
+    @property
+    def label_counts(self) -> np.ndarray:
+        return self.record.label_counts
+
+    @property
+    def method(self) -> MethodName:
+        return self.model.network.method
 
     @property
     def num_classes(self) -> int:
@@ -88,7 +101,26 @@ class Wrapper(struct.PyTreeNode):
         return len(self.model.scaler.centre)
 
     @property
-    def num_unmapped(self) -> int:
-        """How many of the black box's own classes it reads, beside the mapped ones: all or none."""
+    def reads_unmapped(self) -> bool:
+        """Whether it reads the black box's own classes, beside the mapped ones."""
         experts = self.model.experts
-        return 0 if experts is None else len(experts.output) - self.num_classes
+        unmapped = 0 if experts is None else len(experts.output) - self.num_classes
+        if unmapped not in (0, 0 if self.class_map is None else len(self.class_map)):
+            raise InputError(
+                f"The wrapper reads the black box's own {unmapped} classes; keep the class map "
+                "that it was fitted with, or fit again."
+            )
+        return unmapped > 0
+
+    def check_width(self, features: Values) -> None:
+        """Require the number of columns that it was fitted with."""
+        if (found := features.shape[-1]) != self.num_features:
+            raise InputError(
+                f"embeddings has {found} columns, but the wrapper's training rows have "
+                f"{self.num_features}; embed all rows in the same way."
+            )
+
+    def with_threshold(self, threshold: float) -> "Wrapper":
+        """Set a threshold, lowered if need be so that it rejects rows without an answer."""
+        lowered = min(threshold, self.model.largest_uncertainty)
+        return self.replace(threshold=lowered, last_promise=None)

@@ -1,15 +1,18 @@
 """The trained networks, which set the Dirichlet layer's parameters row by row."""
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from dirwrap.sampling.api import PAPER_LOG_FLOOR
 from dirwrap.wrapper.experts import Evidence
+
+MethodName = Literal["auto", "paper"]
 
 _SMALLEST_PROBABILITY = 1e-9
 # Among a hundred labels, some expert often looks right by chance, and its doubt most easily. So
@@ -18,7 +21,7 @@ _ENOUGH_ROWS = 400
 _SCEPTICISM = {"class_weights": 3, "doubt_weights": 30}
 
 
-class Outputs(NamedTuple):
+class LayerParameters(NamedTuple):
     """What a network says of `N` rows."""
 
     beta: Array  # [N]
@@ -26,13 +29,39 @@ class Outputs(NamedTuple):
     outlier_logit: Array | None = None  # [N]
 
 
-class PaperNetwork(nn.Module):
-    """Mena et al.'s: a constant floor, and β from a small ReLU network on the embedding alone."""
+class Network(nn.Module):
+    """All that scoring knows of a method. Calling it gives the `LayerParameters`."""
+
+    method: ClassVar[MethodName]
 
     log_floor: float | None = PAPER_LOG_FLOOR
 
+    @staticmethod
+    def uncertainty(error_probability: Array, entropy: Array) -> Array:
+        """The measure by which the method rejects."""
+        raise NotImplementedError
+
+    @staticmethod
+    def largest_uncertainty(num_classes: int) -> float:
+        """That measure's upper limit, which a row without an answer is given."""
+        raise NotImplementedError
+
+
+class PaperNetwork(Network):
+    """Mena et al.'s: a constant floor, and β from a small ReLU network on the embedding alone."""
+
+    method: ClassVar[MethodName] = "paper"
+
+    @staticmethod
+    def uncertainty(error_probability: Array, entropy: Array) -> Array:
+        return entropy
+
+    @staticmethod
+    def largest_uncertainty(num_classes: int) -> float:
+        return float(np.log(num_classes, dtype=np.float32))
+
     @nn.compact
-    def __call__(self, x: Array, p: Array) -> Outputs:
+    def __call__(self, x: Array, p: Array) -> LayerParameters:
         # Rows of unit length, like most embeddings, are what the authors' learning rate suits.
         x = x / math.sqrt(x.shape[1])
         for _ in range(4):
@@ -41,19 +70,36 @@ class PaperNetwork(nn.Module):
         start = nn.initializers.constant(math.log(0.01))
         logit = nn.Dense(1, kernel_init=nn.initializers.zeros, bias_init=start)(x)[:, 0]
         floor = None if self.log_floor is None else jnp.float32(self.log_floor)
-        return Outputs(nn.sigmoid(logit), floor)
+        return LayerParameters(nn.sigmoid(logit), floor)
 
 
-class AutoNetwork(nn.Module):
+class AutoNetwork(Network):
     """Weighs the experts' evidence into β, and into the point `q` where a floored draw lands.
 
     With every parameter at zero, `q` is the black box's output. All classes share the parameters,
     so there are few enough to learn from a hundred labels.
     """
 
+    method: ClassVar[MethodName] = "auto"
+
     log_floor: float = PAPER_LOG_FLOOR
     detects_outliers: bool = False
-    flattens_outliers: bool = True
+
+    @staticmethod
+    def uncertainty(error_probability: Array, entropy: Array) -> Array:
+        return error_probability
+
+    @staticmethod
+    def largest_uncertainty(num_classes: int) -> float:
+        return 1.0
+
+    @staticmethod
+    def flatten(log_q: Array, outlier_logit: Array) -> Array:
+        """Make an outlier's `q` uniform. Without this, the outliers' loss would blur every row."""
+        return jnp.logaddexp(
+            nn.log_sigmoid(-outlier_logit)[:, None] + log_q,
+            nn.log_sigmoid(outlier_logit)[:, None] - math.log(log_q.shape[1]),
+        )
 
     @staticmethod
     def prior(params: dict[str, Array], num_rows: int) -> Array:
@@ -66,7 +112,7 @@ class AutoNetwork(nn.Module):
         return jnp.stack(terms).sum()
 
     @nn.compact
-    def __call__(self, evidence: Evidence, p: Array) -> Outputs:
+    def __call__(self, evidence: Evidence, p: Array) -> LayerParameters:
         def number(name: str) -> Array:
             return self.param(name, nn.initializers.zeros, (), jnp.float32)
 
@@ -91,10 +137,6 @@ class AutoNetwork(nn.Module):
             best_class = evidence.classes[:, : evidence.outlier.shape[1]].max(axis=2)
             votes = weigh("outlier_weights", jnp.hstack([2 * evidence.outlier - 1, -best_class]))
             outlier = 4 * (number("outlier_bias") + votes)
-        if outlier is not None and self.flattens_outliers:
-            # An outlier's `q` is uniform. Without this, their loss would blur every row's.
-            log_q = jnp.logaddexp(
-                nn.log_sigmoid(-outlier)[:, None] + log_q,
-                nn.log_sigmoid(outlier)[:, None] - math.log(p.shape[1]),
-            )
-        return Outputs(nn.sigmoid(trust), self.log_floor + math.log(p.shape[1]) + log_q, outlier)
+            log_q = self.flatten(log_q, outlier)
+        log_floor = self.log_floor + math.log(p.shape[1]) + log_q
+        return LayerParameters(nn.sigmoid(trust), log_floor, outlier)

@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from dirwrap import _batches
-from dirwrap._checks import InputError, Values
+from dirwrap import _chunks
+from dirwrap._checks import Values
 from dirwrap._jit import outside_trace, wide_jit
 from dirwrap._mesh import rows_follow, shard_like, split_rows, to_host, using_mesh
+from dirwrap.rows.batch import Batch, from_arrays
 from dirwrap.sampling.api import DirichletScores, dirichlet_scores, summarise
 from dirwrap.wrapper import layer
-from dirwrap.wrapper.inputs import check_inputs, check_width, in_user_classes
+from dirwrap.wrapper.inputs import Inputs, batch_inputs, traced_inputs
 from dirwrap.wrapper.model import Model, Wrapper
-from dirwrap.wrapper.networks import Outputs, PaperNetwork
+from dirwrap.wrapper.networks import LayerParameters
 
 _MANY_CLASSES = 100  # from here on, breaking sticks beats a gamma variate for each class
 
@@ -63,9 +63,9 @@ def score(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> S
         >>> dirwrap.error_auroc(scores.uncertainty, scores.answer == test.labels) > 0.9
         True
     """
-    inputs = read_inputs(wrapper, embeddings, predictions)
+    inputs = _read_inputs(wrapper, embeddings, predictions)
     with using_mesh(embeddings, predictions):
-        scores = _batches.map_rows(_score, wrapper.model, *inputs)
+        scores = score_inputs(wrapper.model, inputs)
     return shard_like(scores, embeddings, predictions)
 
 
@@ -83,10 +83,9 @@ def sample_scores(
         >>> print(abs(sampled.mean - score(wrapper, *rows).mean).max() < 0.02)
         True
     """
-    x, p, unmapped = read_inputs(wrapper, embeddings, predictions)
+    inputs = _read_inputs(wrapper, embeddings, predictions)
     with using_mesh(embeddings, predictions):
-        outputs = _batches.map_rows(_outputs, wrapper.model, x, p, unmapped)
-        scores = _sample(key, wrapper.model, outputs, p, num_samples)
+        scores = sample_inputs(key, wrapper.model, inputs, num_samples)
     return shard_like(scores, embeddings, predictions)
 
 
@@ -103,40 +102,43 @@ def concentration(wrapper: Wrapper, embeddings: Values | None, predictions: Valu
     return score(wrapper, embeddings, predictions).beta
 
 
-def largest_uncertainty(model: Model) -> float:
-    """The uncertainty of a row on which the black box gave no answer."""
-    by_entropy = isinstance(model.network, PaperNetwork)
-    return float(np.log(len(model.defers), dtype=np.float32)) if by_entropy else 1.0
+def score_inputs(model: Model, inputs: Inputs) -> Scores:
+    """`score`, for rows that have been checked."""
+    return _chunks.map_rows(_score, model, *inputs)
 
 
-def closed_form_scores(model: Model, outputs: Outputs, p: Array) -> Scores:
-    """The scores that follow from a network's outputs."""
-    summary = summarise(*layer.closed_form(outputs.beta, p, outputs.log_floor))
-    return _judge(model, outputs, p, summary)
+def sample_inputs(key: Array, model: Model, inputs: Inputs, num_samples: int) -> Scores:
+    """`sample_scores`, for rows that have been checked."""
+    parameters = _chunks.map_rows(_parameters, model, *inputs)
+    return _sample(key, model, parameters, inputs.p, num_samples)
 
 
-def read_inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> tuple:
-    """Embeddings, probabilities over the user's classes, and the unmapped ones that it reads."""
-    class_map = wrapper.class_map
-    x: Values
-    if wrapper.num_unmapped not in (0, 0 if class_map is None else len(class_map)):
-        raise InputError(
-            f"The wrapper reads the black box's own {wrapper.num_unmapped} classes; keep the "
-            "class map that it was fitted with, or fit again."
-        )
+def inputs_for(wrapper: Wrapper, batch: Batch) -> Inputs:
+    """What the wrapper's model reads of the rows."""
+    wrapper.check_width(batch.features)
+    return batch_inputs(batch, wrapper.class_map, wrapper.num_classes, wrapper.reads_unmapped)
+
+
+def closed_form_scores(model: Model, parameters: LayerParameters, p: Array) -> Scores:
+    """The scores that follow from what a network says."""
+    summary = summarise(*layer.closed_form(parameters.beta, p, parameters.log_floor))
+    return _judge(model, parameters, p, summary)
+
+
+def _read_inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Inputs:
+    class_map, num_classes, unmapped = (
+        wrapper.class_map,
+        wrapper.num_classes,
+        wrapper.reads_unmapped,
+    )
     if outside_trace():
-        x, p, unmapped = check_inputs(
-            *to_host((embeddings, predictions)),
-            num_features=wrapper.num_features,
-            num_classes=wrapper.num_classes,
-            class_map=class_map,
-        )
-    else:
-        given = layer.as_probabilities(predictions, wrapper.num_box_classes)
-        p, unmapped = in_user_classes(given, class_map)
-        x = jnp.asarray(p[:, :0] if embeddings is None else embeddings, jnp.float32)
-        check_width("embeddings", x, wrapper.num_features)
-    return x, p, unmapped[:, : wrapper.num_unmapped]
+        arrays = to_host((embeddings, predictions))
+        batch = from_arrays(*arrays, num_classes=num_classes, class_map=class_map)
+        return inputs_for(wrapper, batch)
+    given = layer.as_probabilities(predictions, wrapper.num_box_classes)
+    inputs = traced_inputs(embeddings, given, class_map, unmapped)
+    wrapper.check_width(inputs.features)
+    return inputs
 
 
 @wide_jit()
@@ -148,38 +150,40 @@ def _score(model: Model, x: Array, p: Array, unmapped: Array) -> Scores:
 
 @wide_jit()
 @rows_follow("p")
-def _outputs(model: Model, x: Array, p: Array, unmapped: Array) -> Outputs:
-    outputs = model(*split_rows((x, p, unmapped)))
-    if outputs.log_floor is None:
-        return outputs
-    return outputs._replace(log_floor=jnp.broadcast_to(outputs.log_floor, p.shape))
+def _parameters(model: Model, x: Array, p: Array, unmapped: Array) -> LayerParameters:
+    parameters = model(*split_rows((x, p, unmapped)))
+    if parameters.log_floor is None:
+        return parameters
+    return parameters._replace(log_floor=jnp.broadcast_to(parameters.log_floor, p.shape))
 
 
 @wide_jit("num_samples")
 @rows_follow("p")
-def _sample(key: Array, model: Model, outputs: Outputs, p: Array, num_samples: int) -> Scores:
-    alpha = outputs.beta[:, None] * p
+def _sample(
+    key: Array, model: Model, parameters: LayerParameters, p: Array, num_samples: int
+) -> Scores:
+    alpha = parameters.beta[:, None] * p
     sticks = p.shape[1] >= _MANY_CLASSES and jax.default_backend() == "cpu"
     summary = dirichlet_scores(
         key,
         alpha,
         num_samples,
-        log_floor=outputs.log_floor,
+        log_floor=parameters.log_floor,
         implementation="sticks" if sticks else None,
     )
-    return _judge(model, outputs, p, summary)
+    return _judge(model, parameters, p, summary)
 
 
-def _judge(model: Model, outputs: Outputs, p: Array, summary: DirichletScores) -> Scores:
+def _judge(model: Model, parameters: LayerParameters, p: Array, summary: DirichletScores) -> Scores:
     mean, entropy, variation_ratio = summary
     answer = (p if model.answer == "prediction" else mean).argmax(axis=1)
     # 1 - mean[answer] would round every very confident row to zero, and tie them.
     others = 1 - jax.nn.one_hot(answer, p.shape[1], dtype=jnp.float32)
     error = jnp.minimum(jnp.sum(mean * others, axis=1), 1)
-    uncertainty = entropy if isinstance(model.network, PaperNetwork) else error
-    if outputs.outlier_logit is not None:
-        uncertainty += (1 - uncertainty) * jax.nn.sigmoid(outputs.outlier_logit)
-    largest = largest_uncertainty(model)
+    uncertainty = model.network.uncertainty(error, entropy)
+    if parameters.outlier_logit is not None:
+        uncertainty += (1 - uncertainty) * jax.nn.sigmoid(parameters.outlier_logit)
+    largest = model.largest_uncertainty
     unanswered = (p.min(axis=1) == p.max(axis=1)) & (model.answer == "prediction")
     uncertainty = jnp.where(unanswered, largest, jnp.minimum(uncertainty, largest))
-    return Scores(uncertainty, error, entropy, variation_ratio, mean, outputs.beta, answer)
+    return Scores(uncertainty, error, entropy, variation_ratio, mean, parameters.beta, answer)

@@ -41,7 +41,7 @@ def train(
 ) -> Iterator[Model]:
     """Initialise the network, and yield the model after each epoch.
 
-    `examples.embeddings` holds the network's own inputs.
+    `examples.features` holds the network's own inputs.
     """
     examples = jax.tree.map(jnp.asarray, examples)
     key, model, state = _start(rng.integers(2**31), model, examples, recipe)
@@ -57,20 +57,20 @@ def mean_loss(
     key: Any, model: Model, batch: Examples, *, num_samples: int | None, penalty: float
 ) -> Array:
     """`wrapper_loss`, plus the cross-entropy of the network's outlier detector if it has one."""
-    outputs = model.apply(batch.embeddings, batch.p)
+    parameters = model.apply(batch.features, batch.p)
     losses = wrapper_loss(
         key,
-        outputs.beta,
+        parameters.beta,
         batch.p,
         batch.labels,
-        in_distribution=batch.inside,
-        log_floor=outputs.log_floor,
+        in_distribution=batch.in_distribution,
+        log_floor=parameters.log_floor,
         num_samples=num_samples,
         penalty=penalty,
     )
-    if outputs.outlier_logit is not None:
-        outside = (~batch.inside).astype(jnp.float32)
-        losses += optax.sigmoid_binary_cross_entropy(outputs.outlier_logit, outside)
+    if parameters.outlier_logit is not None:
+        outside = (~batch.in_distribution).astype(jnp.float32)
+        losses += optax.sigmoid_binary_cross_entropy(parameters.outlier_logit, outside)
     return losses.mean()
 
 
@@ -79,7 +79,7 @@ def _start(
     seed: Any, model: Model, examples: Examples, recipe: Recipe
 ) -> tuple[Array, Model, optax.OptState]:
     key, init_key = jax.random.split(jax.random.key(seed))
-    params = model.network.init(init_key, examples.embeddings, examples.p)["params"]
+    params = model.network.init(init_key, examples.features, examples.p)["params"]
     return key, model.replace(params=params), recipe.optimiser().init(params)
 
 

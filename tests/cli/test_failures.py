@@ -12,7 +12,7 @@ import pytest
 STALLING = """
 import signal, sys, time, types
 from dirwrap.cli import console_main
-from dirwrap.files.atomic import replacing
+from dirwrap.data.atomic import replacing
 
 def run(options):
     with replacing(options.output) as scratch:

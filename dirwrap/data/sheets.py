@@ -12,14 +12,14 @@ import pandas as pd
 import pyarrow.parquet
 
 from dirwrap._checks import InputError
-from dirwrap.files import cells
+from dirwrap.data import cells
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
 _CELLS_AT_ONCE = 2**21
 _ROWS_SEARCHED = 30
 
 
-class Table(NamedTuple):
+class Sheet(NamedTuple):
     """A table's rows in pieces, each indexed by the row numbers that its owner would see.
 
     `complete` is false if the file holds more than these, such as a title or other sheets.
@@ -34,21 +34,21 @@ def rows_at_once(width: int) -> int:
     return _CELLS_AT_ONCE // max(width, 128) + 1
 
 
-def read_table(path: Path, is_header: Callable[[str], bool], *, encoding: str = "utf-8") -> Table:
+def read_sheet(path: Path, is_header: Callable[[str], bool], *, encoding: str = "utf-8") -> Sheet:
     """Open a table. Its header is the early row in which `is_header` accepts the most cells."""
     suffix = path.suffix.lower()
     if suffix not in (*TABLE_SUFFIXES, ".txt", ".ndjson"):
         raise InputError(f"Its type is unknown; give an .npz, {', '.join(TABLE_SUFFIXES)} file.")
     if suffix == ".parquet":
-        return Table(_parquet(path))
+        return Sheet(_parquet(path))
     if suffix in (".jsonl", ".ndjson"):
-        return Table(_json_lines(path, encoding))
+        return Sheet(_json_lines(path, encoding))
     if suffix == ".xlsx":
         return _excel(path, is_header)
     return _delimited(path, is_header, encoding)
 
 
-def _excel(path: Path, is_header: Callable[[str], bool]) -> Table:
+def _excel(path: Path, is_header: Callable[[str], bool]) -> Sheet:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         read = functools.partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
         headers = {
@@ -56,10 +56,10 @@ def _excel(path: Path, is_header: Callable[[str], bool]) -> Table:
             for name, early in read(None, nrows=_ROWS_SEARCHED).items()
         }
         name = max(headers, key=lambda name: headers[name].known_names)
-        return Table(_under_header([read(name)[headers[name].position :]], 0), complete=False)
+        return Sheet(_under_header([read(name)[headers[name].position :]], 0), complete=False)
 
 
-def _delimited(path: Path, is_header: Callable[[str], bool], encoding: str) -> Table:
+def _delimited(path: Path, is_header: Callable[[str], bool], encoding: str) -> Sheet:
     with path.open(encoding=encoding, newline="") as file:
         lines = [line.removeprefix("\ufeff") for line in itertools.islice(file, _ROWS_SEARCHED)]
     csv.field_size_limit(2**31 - 1)
@@ -83,7 +83,7 @@ def _delimited(path: Path, is_header: Callable[[str], bool], encoding: str) -> T
         # Tab-separated text often has stray quotes, at which only this parser stops.
         engine="python" if separator == "\t" else "c",
     )
-    return Table(_under_header(pieces, start), complete=not start)
+    return Sheet(_under_header(pieces, start), complete=not start)
 
 
 class _Header(NamedTuple):

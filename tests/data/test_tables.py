@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dirwrap import InputError
-from dirwrap.files import cells
-from dirwrap.files.discovery import discover, with_features
-from dirwrap.files.reading import TABLE_SUFFIXES, read_table
-from dirwrap.files.schema import Columns
-from dirwrap.files.sources import Source
-from dirwrap.files.writing import write_table
+from dirwrap.data import cells
+from dirwrap.data.discovery import discover, with_features
+from dirwrap.data.schema import Columns
+from dirwrap.data.sheets import TABLE_SUFFIXES, read_sheet
+from dirwrap.data.sources import Source
+from dirwrap.data.writing import write_table
 
 CLEAN = """id,prediction,confidence,label,emb_0
 007,NA,0.9,NA,1.5
@@ -24,8 +24,9 @@ CLEAN = """id,prediction,confidence,label,emb_0
 
 
 def load(path, encoding="utf-8"):
-    dataset = with_features(discover(Source(path, encoding), Columns()), names=(), encoder=None)
-    return dataset.schema.classes, *dataset.labelled()[:3]
+    reader = with_features(discover(Source(path, encoding), Columns()), names=(), encoder=None)
+    classes, batch = reader.schema.classes, reader.labelled()[1].batch
+    return classes, batch.features, batch.output.as_probabilities(len(classes)), batch.labels
 
 
 def assert_clean(path, **options):
@@ -80,7 +81,7 @@ def test_sparse_json_lines_with_a_list_of_features(tmp_path):
     (path := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
     classes, x, _, labels = load(path)
     assert (classes, x.tolist(), labels.tolist()) == (["1", "2"], [[2, 3]], [0])
-    write_table(path, read_table(path, Columns().is_header).pieces)
+    write_table(path, read_sheet(path, Columns().is_header).pieces)
     assert json.loads(path.read_text().splitlines()[0]) == records[0] | {"label": None}
 
 
@@ -182,6 +183,6 @@ def test_text_never_becomes_a_formula(tmp_path):
 def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
     path = tmp_path_factory.mktemp("table") / f"table{suffix}"
     write_table(path, [pd.DataFrame(rows, columns=["text", "emb_0"])])
-    frame = pd.concat(read_table(path, Columns().is_header).pieces)
+    frame = pd.concat(read_sheet(path, Columns().is_header).pieces)
     texts, numbers = map(cells.text, frame["text"]), cells.numbers(frame[["emb_0"]])[:, 0]
     assert list(zip(texts, numbers, strict=True)) == rows

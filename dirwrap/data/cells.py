@@ -18,7 +18,12 @@ _THOUSANDS = r"[+-]?[1-9]\d{0,2}%s\d{3}"
 def text(cell: object) -> str:
     """A cell as text, without the apostrophe that `write_table` may have put first."""
     missing = pd.api.types.is_scalar(cell) and pd.isna(cell)
-    return "" if missing else _ESCAPE.sub("", str(cell))
+    return "" if missing else unescaped(str(cell))
+
+
+def unescaped(cell: str) -> str:
+    """`text`, for a cell that is known to be a string."""
+    return _ESCAPE.sub("", cell)
 
 
 def spelling(cell: object) -> str:

@@ -1,7 +1,6 @@
 """From a piece of a table to the arrays that the library takes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,43 +8,26 @@ from scipy import special
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress
-from dirwrap.black_box import spread
-from dirwrap.files import cells
-from dirwrap.files.schema import Header, Schema, listing
-from dirwrap.files.sources import Piece
-from dirwrap.text import embed_text
-from dirwrap.wrapper.class_map import apply_weights
+from dirwrap.data import cells
+from dirwrap.data.schema import Header, Schema, listing
+from dirwrap.data.sources import Piece
+from dirwrap.data.text import embed_text
+from dirwrap.rows.batch import Mark, Output, as_features, hash_names
+from dirwrap.rows.provenance import ORDER_END
 
 CHOSEN_BY = "chosen_by"
-UNIFORM = "uniform"
+ORDER = "dirwrap_order"
+_MARKS = {"": Mark.NONE, "uniform": Mark.UNIFORM} | dict.fromkeys(
+    ("auto", "thompson", "random"), Mark.SEARCH
+)
 
 
-class Answers(NamedTuple):
-    """The black box's output in the user's classes. Class -1 is one that maps to none of them."""
-
-    predicted: np.ndarray
-    confidence: np.ndarray | None
-    probabilities: np.ndarray | None
-
-    def predictions(self, num_classes: int) -> np.ndarray:
-        """`[N, C]`, as a wrapper takes them."""
-        if self.probabilities is not None:
-            return self.probabilities
-        confidence = np.ones(len(self.predicted)) if self.confidence is None else self.confidence
-        return spread(self.predicted, confidence, num_classes)
-
-
-def read_answers(header: Header, schema: Schema, class_map: np.ndarray | None) -> Answers:
-    """Read the black box's output, and map it to the user's classes."""
+def read_output(header: Header, schema: Schema) -> Output:
+    """The black box's output, in its own classes."""
     if schema.output in ("probabilities", "logits"):
-        p = _probabilities(header, schema)
-        if class_map is None:
-            return Answers(p.argmax(axis=1), p.max(axis=1), p)
-        p = apply_weights(p, class_map)
-        return Answers(np.where(np.ptp(p, axis=1) > 0, p.argmax(axis=1), -1), p.max(axis=1), p)
+        return Output.of(_probabilities(header, schema))
     predicted = read_predicted(header, schema.columns.prediction, schema.box_classes)
-    confidence = _confidence(header, schema) if schema.output == "confidence" else None
-    return Answers(map_predicted(predicted, class_map), confidence, None)
+    return Output(predicted, _confidence(header, schema) if schema.output == "confidence" else None)
 
 
 def read_predicted(header: Header, name: str, classes: Sequence[str]) -> np.ndarray:
@@ -56,39 +38,45 @@ def read_predicted(header: Header, name: str, classes: Sequence[str]) -> np.ndar
     return predicted
 
 
-def map_predicted(predicted: np.ndarray, class_map: np.ndarray | None) -> np.ndarray:
-    """The user's class for each of the black box's, or -1."""
-    if class_map is None:
-        return predicted
-    if (np.count_nonzero(class_map, axis=1) > 1).any():
-        raise InputError(
-            "The class map splits a class, which takes probabilities; give it one label."
-        )
-    return np.where(class_map.any(axis=1), class_map.argmax(axis=1), -1)[predicted]
-
-
 def read_labels(header: Header, schema: Schema) -> np.ndarray:
     """Class numbers, and -1 where the label is empty or there is no such column."""
     if schema.columns.label not in header:
-        return np.full(len(header.frame), -1)
+        return np.full(len(header.frame), -1, np.int32)
     return _class_numbers(header.column(schema.columns.label), schema.classes)
 
 
 def read_marks(header: Header) -> np.ndarray:
-    """How `next` chose each row, or an empty string."""
+    """The `Mark` of each row."""
     if CHOSEN_BY not in header:
-        return np.full(len(header.frame), "", object)
+        return np.zeros(len(header.frame), np.int8)
     codes, names = cells.spellings(header.column(CHOSEN_BY))
-    return np.array([cells.key(name) for name in names], object)[codes]
+    return np.array([_MARKS.get(cells.key(name), Mark.FOREIGN) for name in names], np.int8)[codes]
 
 
-def chosen_actively(marks: np.ndarray) -> np.ndarray:
-    """Whether each row owes its label to a search, and so cannot stand for the pool."""
-    return (marks != "") & (marks != UNIFORM)
+def read_order(header: Header) -> np.ndarray:
+    """Each row's place in the random order that `next` wrote, or 0."""
+    order = np.zeros(len(header.frame), np.uint64)
+    if ORDER in header:
+        column = header.column(ORDER)
+        filled = (column.astype("str").fillna("").str.strip() != "").to_numpy()
+        places = cells.numbers(column[filled].to_frame())[:, 0]
+        valid = (places >= 1) & (places < ORDER_END) & (places % 1 == 0)
+        cells.require(column[filled], valid, "restore the number that dirwrap next wrote")
+        order[filled] = places
+    return order
 
 
-def read_embeddings(piece: Piece, schema: Schema, progress: Progress = iter) -> np.ndarray:
-    """`[N, D]`, where `D` is 0 if the wrapper uses no features."""
+def read_names(header: Header, name: str, option: str) -> np.ndarray:
+    """Hashes of the ids or groups in the column `name`, or zeros if no column is named."""
+    if not name:
+        return np.zeros(len(header.frame), np.uint64)
+    column = header.column(name, f"add it, or name another with {option}")
+    codes, distinct = pd.factorize(column.astype("str").fillna(""))
+    return hash_names(map(cells.unescaped, distinct.tolist()))[codes]
+
+
+def read_features(piece: Piece, schema: Schema, progress: Progress = iter) -> np.ndarray:
+    """Float32 `[N, D]`, where `D` is 0 if the wrapper uses no features."""
     header = Header(piece.frame)
     if schema.encoder:
         texts = header.column(schema.columns.text, "name the text's with --text")
@@ -96,8 +84,9 @@ def read_embeddings(piece: Piece, schema: Schema, progress: Progress = iter) -> 
     if not schema.features:
         return np.zeros((len(piece.frame), 0), np.float32)
     if piece.embeddings is not None:
-        return piece.embeddings
-    return cells.numbers(header.columns(schema.features, "add it, or give --embeddings FILE.npy"))
+        return as_features("embeddings", piece.embeddings)
+    columns = header.columns(schema.features, "add it, or give --embeddings FILE.npy")
+    return as_features("the features", cells.numbers(columns))
 
 
 def _class_numbers(column: pd.Series, classes: Sequence[str]) -> np.ndarray:

@@ -4,18 +4,17 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dirwrap._checks import MAX_CLASSES, InputError
-from dirwrap.files import cells
-from dirwrap.files.dataset import Dataset
-from dirwrap.files.schema import Columns, Header, Schema, listing
-from dirwrap.files.sources import Piece, Source
-from dirwrap.text import DEFAULT_MODEL
-from dirwrap.wrapper.class_map import class_weights
+from dirwrap.data import cells
+from dirwrap.data.reader import Reader
+from dirwrap.data.schema import Columns, Header, Schema, listing
+from dirwrap.data.sources import Piece, Source
+from dirwrap.data.text import DEFAULT_MODEL
+from dirwrap.rows.class_map import class_weights
 
 
 def discover(
@@ -24,11 +23,11 @@ def discover(
     *,
     logits: bool = False,
     classes: Sequence[str] = (),
-    class_map: Path | None = None,
+    class_map: Source | None = None,
     average: bool = False,
-) -> Dataset:
+) -> Reader:
     """Find the black box's output and the classes. `classes`, if given, are all that may occur."""
-    pairs = _read_class_map(Source(class_map, source.encoding)) if class_map else []
+    pairs = [] if class_map is None else _read_class_map(class_map)
     with source.naming_errors():
         pieces = source.pieces(columns.is_header)
         first = next(pieces)
@@ -56,31 +55,31 @@ def discover(
                 "probability column a class or with --classes."
             )
         weights = _weights(pairs, box_classes, classes, average) if pairs else None
-    return Dataset(source, Schema(columns, classes, box_classes, output), weights)
+    return Reader(source, Schema(columns, classes, box_classes, output), weights)
 
 
-def with_features(dataset: Dataset, *, names: Sequence[str], encoder: str | None) -> Dataset:
+def with_features(reader: Reader, *, names: Sequence[str], encoder: str | None) -> Reader:
     """Choose the features: those asked for, or else embeddings, or else text, or else none."""
-    source, schema, *_ = dataset
+    source, schema, *_ = reader
     if not (names or encoder):
-        source = beside(dataset)
-        first = next(dataset._replace(source=source).each(lambda piece: piece))
+        source = beside(reader)
+        first = next(reader._replace(source=source).each(lambda piece: piece))
         names = _embedding_columns(first, schema.columns)
         if not names and schema.columns.text in Header(first.frame):
             encoder = DEFAULT_MODEL
     if cells.key(schema.columns.label) in map(cells.key, names):
         raise InputError("The label is among the features, but new rows will lack it; remove it.")
     schema = dataclasses.replace(schema, features=names, encoder=encoder)
-    return dataset._replace(source=source, schema=schema)
+    return reader._replace(source=source, schema=schema)
 
 
-def beside(dataset: Dataset) -> Source:
+def beside(reader: Reader) -> Source:
     """The source with the .npy of the same name, if it has no embeddings of its own."""
-    source, schema, *_ = dataset
-    sibling = source.path.with_suffix(".npy")
-    if source.embeddings or source.is_archive or not sibling.is_file():
+    source, schema, *_ = reader
+    sibling = source.sibling
+    if source.embeddings is not None or sibling is None or not sibling.is_file():
         return source
-    first = next(dataset.each(lambda piece: piece))
+    first = next(reader.each(lambda piece: piece))
     named = schema.features and schema.features[0] in Header(first.frame)
     own = named or _embedding_columns(first, schema.columns)
     return source if own else source._replace(embeddings=sibling)

@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 
 import dirwrap
-from dirwrap.metrics.boundary import crossing_probability, loosest_boundary
-from dirwrap.metrics.thresholds import promising_start
+from dirwrap.decisions.boundary import crossing_probability, loosest_boundary
+from dirwrap.decisions.thresholds import promising_start
 
 GRID = (np.arange(10_000) + 0.5) / 10_000
 # The chance of an error at each score, for max_risk = 0.1.
@@ -37,7 +37,7 @@ def sgr_coverage(uncertainty, correct, max_risk, delta=0.05):
 @pytest.fixture
 def no_advice(monkeypatch):
     """Skip the search for advice after a failure, which a simulation never reads."""
-    monkeypatch.setattr("dirwrap.metrics.thresholds._least", lambda *_: None)
+    monkeypatch.setattr("dirwrap.decisions.thresholds._least", lambda *_: None)
 
 
 @pytest.mark.usefixtures("no_advice")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.files import cells
+from dirwrap.data import cells
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Columns:
     prob_prefix: str = "prob_"
     emb_prefix: str = "emb_"
     text: str = "text"
+    id: str = ""
+    group: str = ""
 
     def is_header(self, key: str) -> bool:
         """Whether a cell with this key looks like one of these names."""

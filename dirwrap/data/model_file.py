@@ -13,23 +13,31 @@ from flax.core import FrozenDict
 
 from dirwrap import _checks
 from dirwrap._checks import InputError
-from dirwrap.files.atomic import replacing
+from dirwrap.data import migrations
+from dirwrap.data.atomic import replacing
+from dirwrap.rows.copies import Ruler, Signatures
+from dirwrap.rows.memory import Memory, Traces
+from dirwrap.rows.scaling import Scaler
 from dirwrap.wrapper.experts import Experts
-from dirwrap.wrapper.model import ANSWERS, HeldOut, Model, Wrapper
+from dirwrap.wrapper.model import ANSWERS, Model, Wrapper
 from dirwrap.wrapper.networks import AutoNetwork, PaperNetwork
-from dirwrap.wrapper.scaling import Scaler
+from dirwrap.wrapper.record import HeldOut, Promise, Record
 from dirwrap.wrapper.scoring import score
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_UNPACKED_BYTES = 2**33
 
-_NETWORKS = {"auto": AutoNetwork, "paper": PaperNetwork}
+# The header names these classes, so none may be renamed without a migration.
+_CLASSES: dict[str, Any] = {
+    one.__name__: one for one in (AutoNetwork, PaperNetwork, Memory, *migrations.CLASSES)
+}
+_MEMORY_PARTS = {"ruler": Ruler, "signatures": Signatures, "traces": Traces}
 
 
 def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
     """Write one file, atomically and with no pickle.
 
-    A default wrapper holds up to 1,024 of its training embeddings, so guard it as you do them.
+    A wrapper holds some training embeddings, and sketches of the rest. Guard it as you do them.
 
     Example:
         >>> import dirwrap
@@ -39,17 +47,21 @@ def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
         >>> load(path).num_classes
         3
     """
-    network = wrapper.model.network
+    network, record = wrapper.model.network, wrapper.record
     names = {field.name for field in dataclasses.fields(network)} - {"parent", "name"}
     header = {
         "format": "dirwrap",
         "version": FORMAT_VERSION,
         "method": wrapper.method,
+        "classes": {"network": type(network).__name__, "memory": type(record.memory).__name__},
         "network": {name: getattr(network, name) for name in sorted(names)},
         "answer": wrapper.model.answer,
+        "promise": wrapper.promise and wrapper.promise._asdict(),
         "metadata": dict(wrapper.metadata),
     }
-    leaves = traverse_util.flatten_dict(serialization.to_state_dict(wrapper), sep="/")
+    kept = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    state = serialization.to_state_dict(wrapper) | serialization.to_state_dict(kept)
+    leaves = traverse_util.flatten_dict(state, sep="/")
     arrays: Any = {name: np.asarray(leaf) for name, leaf in leaves.items() if leaf is not None}
     text = json.dumps(header | {"arrays": sorted(arrays)}, default=dict).encode()
     with replacing(path) as scratch, scratch.open("wb") as file:
@@ -90,24 +102,28 @@ def _read(file: Any) -> Wrapper:
         if not np.isfinite(array).all():
             raise ValueError(f"{name} is not finite")
     _checks.one_of("answer", header["answer"], ANSWERS)
-    if header["version"] == 1 and header["method"] == "auto":
-        header["network"]["flattens_outliers"] = False
+    migrations.migrate(header, arrays)
 
     state = traverse_util.unflatten_dict(arrays, sep="/")
     parts = jax.device_put(state["model"])
     model = Model(
-        network=_NETWORKS[header["method"]](**header["network"]),
+        network=_CLASSES[header["classes"]["network"]](**header["network"]),
         answer=header["answer"],
         params=parts["params"],
         scaler=Scaler(**parts["scaler"]),
         experts=Experts(**parts["experts"]) if "experts" in parts else None,
         defers=parts["defers"],
     )
+    memory = _CLASSES[header["classes"]["memory"]](
+        **{
+            name: _MEMORY_PARTS[name](**part) if name in _MEMORY_PARTS else part
+            for name, part in state["memory"].items()
+        }
+    )
     wrapper = Wrapper(
         model=model,
-        label_counts=state["label_counts"],
-        held_out=HeldOut(**state["held_out"]),
-        seen=state["seen"],
+        record=Record(state["label_counts"], HeldOut(**state["held_out"]), memory),
+        last_promise=header["promise"] and Promise(**header["promise"]),
         class_map=state.get("class_map"),
         threshold=threshold,
         metadata=FrozenDict(header["metadata"]),

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dirwrap
-from dirwrap.files import model_file
+from dirwrap.data import model_file
 from tests.problems import blind_spot
 
 ROWS = blind_spot(500)
@@ -66,7 +66,7 @@ def rewrite(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda arrays, header: header.update(version=3), "version 3; upgrade"),
+        (lambda arrays, header: header.update(version=4), "version 4; upgrade"),
         (lambda arrays, header: arrays.pop("model/scaler/scale"), "damaged"),
         (lambda arrays, header: arrays.pop("class_map"), "damaged"),
         (lambda arrays, header: arrays.update({"model/scaler/scale": np.ones(3)}), "damaged"),

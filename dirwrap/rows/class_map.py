@@ -5,6 +5,7 @@ import numpy as np
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap._jit import full_precision
+from dirwrap.rows.batch import Output
 
 
 def class_weights(
@@ -54,3 +55,20 @@ def apply_weights(p: Values, weights: Values) -> Values:
         mapped = p @ weights
     mapped = mapped + (mapped.sum(axis=1, keepdims=True) == 0)
     return mapped / mapped.sum(axis=1, keepdims=True)
+
+
+def map_output(output: Output, class_map: np.ndarray | None) -> Output:
+    """The black box's output in the user's classes, where -1 is one that maps to none of them."""
+    if class_map is None:
+        return output
+    weights = np.asarray(class_map)
+    if output.probabilities is not None:
+        mapped = Output.of(p := apply_weights(output.probabilities, weights))
+        return mapped._replace(predicted=np.where(np.ptp(p, axis=1) > 0, mapped.predicted, -1))
+    if (np.count_nonzero(weights, axis=1) > 1).any():
+        raise InputError(
+            "The class map splits a class, which takes probabilities; give it one label."
+        )
+    # A lone confidence stays with its class, whichever others map to the same one.
+    targets = np.where(weights.any(axis=1), weights.argmax(axis=1), -1)
+    return output._replace(predicted=targets[output.predicted])

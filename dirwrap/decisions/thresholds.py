@@ -1,7 +1,7 @@
 """Where to cut an uncertainty. A row is rejected when `uncertainty >= threshold`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import special
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
-from dirwrap.metrics.boundary import loosest_boundary
+from dirwrap.decisions.boundary import loosest_boundary
 from dirwrap.metrics.rejection import risk_coverage
 
 _FALLBACK_SHARE = 0.1  # of delta, kept for the test of all thresholds in case `start` fails
@@ -31,6 +31,28 @@ class Certificate(NamedTuple):
     coverage: float
     lowest_risk: float | None = None
     labels_needed: int | None = None
+
+
+class Sample(NamedTuple):
+    """Rows on which a threshold must pass. Each counts as `weight` of an independent row."""
+
+    uncertainty: np.ndarray
+    correct: np.ndarray
+    weight: float = 1.0
+
+    def tally(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the errors with at most each uncertainty, rounded to the safe side."""
+        own_levels, *counts = risk_coverage(self.uncertainty, self.correct)
+        reached = np.searchsorted(own_levels, levels, side="right")
+        accepted, errors = (self.weight * np.r_[0, count][reached] for count in counts)
+        # The margin keeps the rounding of a weight, such as 0.1, from costing a whole row.
+        accepted = np.floor(accepted + 1e-6).astype(int)
+        return accepted, np.minimum(np.ceil(errors - 1e-6).astype(int), accepted)
+
+    @property
+    def size(self) -> int:
+        """The number of independent rows that it is worth."""
+        return int(self.weight * len(self.correct) + 1e-6)
 
 
 def certify_threshold(
@@ -62,29 +84,31 @@ def certify_threshold(
         >>> certify_threshold(np.arange(40), np.ones(40), max_risk=0.05)
         Certificate(threshold=-inf, coverage=0.0, lowest_risk=0.073, labels_needed=59)
     """
-    for name, value in (("max_risk", max_risk), ("delta", delta)):
-        if not 0 < value < 1:
-            raise InputError(f"{name} is {value}; use a number between 0 and 1, such as 0.05.")
+    return certify_samples([Sample(uncertainty, correct)], max_risk, delta, start)
+
+
+def certify_samples(
+    samples: Sequence[Sample], max_risk: float, delta: float, start: float | None
+) -> Certificate:
+    """`certify_threshold`, for a threshold that passes on every one of the samples.
+
+    The first sample holds the rows of all the others, and the coverage is its own. The promise
+    holds if any one sample is a fair test, so each is tested with the whole of `delta`.
+    """
+    check_risk(max_risk, delta)
     if start is not None and math.isnan(start):
         raise InputError("start is nan; give a threshold, or None.")
-    levels, accepted, errors = risk_coverage(uncertainty, correct)
+    levels, accepted, _ = risk_coverage(*samples[0][:2])
     total = int(accepted[-1])
     # No threshold accepts an infinite uncertainty.
-    accepted, errors = accepted[levels < np.inf], errors[levels < np.inf]
+    counts = [(*sample.tally(levels[levels < np.inf]), sample.size) for sample in samples]
     start = None if start is None else _float32(start)
     first = None if start is None else int(np.searchsorted(levels, start))
-    # Half an error stops a few lucky rows from being scaled up into a flawless thousand.
-    doubt = 0.5 * errors.any()
 
     def certified(risk: float, rows: int = total) -> int:
         """The number of levels certified, had `rows` rows shown the same rates."""
-        counts = accepted * rows // total, ((errors + doubt) * rows // total).astype(int)
-        if first is None:
-            return _highest_passing(*counts, rows, risk, delta)
-        return max(
-            _climb(*counts, first, risk, (1 - _FALLBACK_SHARE) * delta),
-            _highest_passing(*counts, rows, risk, _FALLBACK_SHARE * delta),
-        )
+        passes = [_passes(*_rescale(*one, rows, total), risk, delta, first) for one in counts]
+        return int(np.flatnonzero(np.all(passes, axis=0)).max(initial=-1)) + 1
 
     if kept := certified(float(max_risk)):
         # The sequence vouches for no threshold below its start.
@@ -95,6 +119,13 @@ def certify_threshold(
     )
     labels_needed = _least(lambda rows: certified(float(max_risk), rows), total, _MOST_LABELS)
     return Certificate(-math.inf, 0.0, step and step / _RISK_STEPS, labels_needed)
+
+
+def check_risk(max_risk: float, delta: float) -> None:
+    """Refuse a promise that means nothing."""
+    for name, value in (("max_risk", max_risk), ("delta", delta)):
+        if not 0 < value < 1:
+            raise InputError(f"{name} is {value}; use a number between 0 and 1, such as 0.05.")
 
 
 def promising_start(
@@ -125,25 +156,36 @@ def fraction_threshold(uncertainty: Values, fraction: float) -> float:
     return _cut(levels, int(np.abs(rejected - fraction * len(uncertainty)).argmin()))
 
 
-def _highest_passing(
-    accepted: np.ndarray, errors: np.ndarray, rows: int, risk: float, delta: float
-) -> int:
-    """The number of levels under the highest threshold that passes the joint test."""
+def _rescale(
+    accepted: np.ndarray, errors: np.ndarray, size: int, rows: int, total: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """A sample's counts, had there been `rows` labelled rows in place of `total`."""
+    # Add half an error, so that extrapolating to more labels never assumes zero risk.
+    doubt = 0.5 * errors.any()
+    accepted, errors = accepted * rows // total, ((errors + doubt) * rows // total).astype(int)
+    return accepted, np.minimum(errors, accepted), size * rows // total
+
+
+def _passes(
+    accepted: np.ndarray,
+    errors: np.ndarray,
+    rows: int,
+    risk: float,
+    delta: float,
+    first: int | None,
+) -> np.ndarray:
+    """Whether each level is certified, where a climb may begin with the `first` lowest levels."""
+    passes, joint_delta = np.zeros(len(accepted), bool), delta
+    if first is not None:
+        joint_delta = _FALLBACK_SHARE * delta
+    if first:
+        chances = special.bdtr(errors[first - 1 :], accepted[first - 1 :], risk)
+        passes[first - 1 :] = np.logical_and.accumulate(chances <= delta - joint_delta)
     # The boundary is costly, and out of reach of an observed risk that is already too high.
-    (hopeful,) = np.nonzero(errors < risk * accepted)
-    if not len(hopeful):
-        return 0
-    passes = loosest_boundary(rows, risk, float(delta)).passes(accepted[hopeful], errors[hopeful])
-    return int(hopeful[passes].max(initial=-1)) + 1
-
-
-def _climb(accepted: np.ndarray, errors: np.ndarray, first: int, risk: float, delta: float) -> int:
-    """The number of levels reached by a fixed sequence of tests that begins with `first` levels."""
-    if not first:
-        return 0
-    fails = special.bdtr(errors[first - 1 :], accepted[first - 1 :], risk) > delta
-    passed = int(np.argmax(np.r_[fails, True]))
-    return first - 1 + passed if passed else 0
+    if (hopeful := errors < risk * accepted).any():
+        boundary = loosest_boundary(rows, risk, float(joint_delta))
+        passes[hopeful] |= boundary.passes(accepted[hopeful], errors[hopeful])
+    return passes
 
 
 def _cut(levels: np.ndarray, kept: int) -> float:

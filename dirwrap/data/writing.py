@@ -15,9 +15,9 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from dirwrap._checks import InputError
-from dirwrap.files import cells
-from dirwrap.files.atomic import check_destination, replacing
-from dirwrap.files.reading import TABLE_SUFFIXES
+from dirwrap.data import cells
+from dirwrap.data.atomic import check_destination, replacing
+from dirwrap.data.sheets import TABLE_SUFFIXES
 
 _NUMBER = r"[+-]?[\d.,]+([eE][+-]?\d+)? ?%?"
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 2**20, 2**14, 2**15 - 1

@@ -1,0 +1,32 @@
+"""From a command's options to the arguments of a workflow."""
+
+import dataclasses
+from argparse import Namespace
+from pathlib import Path
+from typing import Literal
+
+import jax
+from jax import Array
+
+from dirwrap.data.table import Table
+
+
+def key(options: Namespace) -> Array:
+    return jax.random.key(options.seed)
+
+
+def table(options: Namespace) -> Table:
+    """DATA, with those of a table's options that the command has."""
+    names = {field.name for field in dataclasses.fields(Table)}
+    return Table(**{name: value for name, value in vars(options).items() if name in names})
+
+
+def inputs(options: Namespace) -> list[Path]:
+    """Every file that the command may read."""
+    others = (getattr(options, name, None) for name in ("ood", "cost"))
+    model = [options.model] if "model" in options else []
+    return table(options).paths(*others) + model
+
+
+def num_samples(options: Namespace) -> int | Literal["default"] | None:
+    return "default" if options.samples is None else options.samples or None

@@ -1,0 +1,116 @@
+"""Where a workflow may write, so that no input and no typed label is lost."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dirwrap._checks import InputError
+from dirwrap.data import cells
+from dirwrap.data.atomic import check_destination, replacing
+from dirwrap.data.parsing import CHOSEN_BY
+from dirwrap.data.reader import Reader
+from dirwrap.data.schema import Header
+from dirwrap.data.sheets import TABLE_SUFFIXES
+from dirwrap.data.sources import Source
+from dirwrap.data.writing import check_table_destination, write_table
+
+
+def check_output(path: str | os.PathLike, inputs: Iterable[Path]) -> None:
+    """Fail before any work if `path` cannot be written, or would destroy one of the `inputs`."""
+    target = check_destination(path)
+    if target.exists() and any(one.exists() and target.samefile(one) for one in inputs):
+        raise InputError(f"Writing {path} would destroy an input; choose another name.")
+
+
+def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
+    """The same for a wrapper, which may replace no table and no array either."""
+    check_output(path, inputs)
+    if path.exists() and path.suffix.lower() in (*TABLE_SUFFIXES, ".npy"):
+        raise InputError(f"Writing {path} would destroy data; end the name with .dirwrap.")
+
+
+def check_page_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """The same for a report."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot write {path}; end its name with .html.")
+    check_output(path, inputs)
+
+
+def check_rows_output(path: Path, reader: Reader, inputs: Iterable[Path]) -> None:
+    """The same for a table, which may replace the reader's own if it then holds all of that."""
+    check_table_destination(path)
+    source = reader.source
+    with source.naming_errors():
+        complete = source.sheet(reader.schema.columns.is_header).complete
+    check_output(path, (one for one in inputs if not (complete and one == source.path)))
+
+
+def holds_marks(path: Path, reader: Reader, unless: str) -> bool:
+    """Whether `path` is a table that `next` has marked, and that lacks the column `unless`."""
+    try:
+        header = Header(next(_pieces(path, reader)))
+    except (InputError, OSError):
+        return False
+    return CHOSEN_BY in header and unless not in header
+
+
+def write_rows(path: Path, reader: Reader, pieces: Iterable[pd.DataFrame], *, guard: bool) -> None:
+    """Write a table. With `guard`, it replaces only a file whose every value it holds too."""
+    # The encoding stays, so that the same command can read its own output.
+    encoding, own = reader.source.encoding, reader.source.path
+    if not (guard and path.exists() and path.stat().st_size) or (own and path.samefile(own)):
+        write_table(path, pieces, encoding=encoding)
+        return
+    with replacing(path) as scratch:
+        write_table(scratch, pieces, encoding=encoding)
+        if loss := _first_loss(path, scratch, reader):
+            raise InputError(
+                f"Writing {path} would lose {loss}; carry on with that file as the input, or "
+                "choose another name."
+            )
+
+
+def _first_loss(old: Path, new: Path, reader: Reader) -> str | None:
+    if old.suffix.lower() == ".xlsx":
+        with Source(old).naming_errors(), pd.ExcelFile(old, engine="openpyxl") as book:
+            if len(book.sheet_names) > 1:
+                return "its other sheets"
+    # Pieces of two tables need not be of one length, so the rows are paired one by one.
+    old_names, old_rows = _rows(old, reader)
+    new_names, new_rows = _rows(new, reader)
+    places = {cells.key(name): place for place, name in enumerate(new_names)}
+    if missing := [name for name in old_names if name and cells.key(name) not in places]:
+        return f"its column {missing[0]!r}"
+    order = np.array([places.get(cells.key(name), 0) for name in old_names])
+    is_mark = np.array([cells.key(name) == CHOSEN_BY for name in old_names])
+    for number, before in old_rows:
+        new_number, after = next(new_rows, (None, before))
+        if number != new_number:
+            return f"its row {number}"
+        # A row that joins the uniform sample keeps a mark, though not the same one.
+        kept = (before == after[order]) | (before == "") | (is_mark & (after[order] != ""))
+        if not kept.all():
+            column = int(kept.argmin())
+            return f"{before[column][:60]!r} in row {number}, under {old_names[column]}"
+    return None
+
+
+def _rows(path: Path, reader: Reader) -> tuple[list[str], Iterator[tuple[int, np.ndarray]]]:
+    """A table's header, and each row's number and text."""
+    pieces = _pieces(path, reader)
+    first = next(pieces)
+    rows = (
+        row
+        for frame in itertools.chain([first], pieces)
+        for row in zip(frame.index, frame.astype("str").fillna("").to_numpy(object), strict=True)
+    )
+    return list(first.columns), rows
+
+
+def _pieces(path: Path, reader: Reader) -> Iterator[pd.DataFrame]:
+    pieces = Source(path, reader.source.encoding).pieces(reader.schema.columns.is_header)
+    return (piece.frame for piece in pieces)

@@ -1,0 +1,207 @@
+"""`Table`: a user's data, with the options that say how to read it."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from flax.core import FrozenDict
+
+from dirwrap import _checks
+from dirwrap._checks import InputError, Progress, Values
+from dirwrap.data import discovery, parsing
+from dirwrap.data.reader import Reader
+from dirwrap.data.schema import Columns, Header, Schema
+from dirwrap.data.sources import Source
+from dirwrap.rows.batch import MAX_FEATURES
+from dirwrap.rows.class_map import map_output
+from dirwrap.wrapper.model import Wrapper
+
+Origin: TypeAlias = pd.DataFrame | str | os.PathLike
+"""A DataFrame, or the path of a table or an .npz."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """A DataFrame or a file, and how to read it. The fields are the commands' options for DATA.
+
+    Every workflow also takes a bare DataFrame or path, which is a `Table` with the defaults. A
+    wrapper remembers how its training table was read, so later tables need only the columns
+    whose names differ. The fields from `logits` on are then the wrapper's own.
+
+    Attributes:
+        data: A DataFrame, or the path of a table or an `.npz`.
+        label, prediction, confidence, text: Names of columns, by default these. `""` ignores one.
+        prob_prefix, emb_prefix: How the columns of each class, and of the embedding, begin.
+        id: A column that names each row. Rows with one name are the same row.
+        group: A column that says which rows belong together, such as one customer's.
+        embeddings: `[N, D]` numbers with a row for each of the table's, or the path of an `.npy`.
+        encoding: Of text files, read or written.
+        logits: Whether the columns of each class hold logits.
+        classes: All the classes. The default is those that occur.
+        class_map: From the black box's class names to yours, or to `None`. It may also be a table
+            with the columns `prediction` and `label`.
+        average: Average the probabilities that map to one class, instead of summing them.
+        features: Numeric columns to learn from.
+        encoder: A Hugging Face ONNX model or a folder, to embed the text with.
+
+    Example:
+        >>> frame = pd.DataFrame({"guess": ["cat", "dog"], "truth": ["dog", None]})
+        >>> rows = read_table(Table(frame, prediction="guess", label="truth"))
+        >>> print(rows.classes, rows.labels)
+        ['cat', 'dog'] [ 1 -1]
+    """
+
+    data: Origin
+    _: dataclasses.KW_ONLY
+    label: str | None = None
+    prediction: str | None = None
+    confidence: str | None = None
+    text: str | None = None
+    prob_prefix: str | None = None
+    emb_prefix: str | None = None
+    id: str | None = None
+    group: str | None = None
+    embeddings: Values | None = None
+    encoding: str = "utf-8"
+    logits: bool = False
+    classes: Sequence[object] = ()
+    class_map: Mapping[object, object] | Origin | None = None
+    average: bool = False
+    features: Sequence[str] = ()
+    encoder: str | None = None
+
+    def source(self, origin: Origin | None = None) -> Source:
+        """Its own rows, or those of another table in the same encoding."""
+        if origin is not None:
+            return Source(_resolve(origin), self.encoding)
+        embeddings = self.embeddings
+        if isinstance(embeddings, str | os.PathLike):
+            embeddings = Path(embeddings)
+        elif embeddings is not None:
+            embeddings = _checks.numbers("embeddings", embeddings, ndim=2)
+        return Source(_resolve(self.data), self.encoding, embeddings)
+
+    def paths(self, *others: object) -> list[Path]:
+        """The files that it may read, with any further tables. No output may replace them."""
+        tables = [Path(one) for one in (self.data, *others) if isinstance(one, str | os.PathLike)]
+        siblings = [Source(path).sibling for path in tables]
+        named = (self.embeddings, self.class_map, *siblings)
+        return tables + [Path(one) for one in named if isinstance(one, str | os.PathLike)]
+
+
+TableLike: TypeAlias = Table | Origin
+
+
+class TableArrays(NamedTuple):
+    """A table as `fit`, `score` and `certify` take it. `classes` names the class numbers."""
+
+    embeddings: np.ndarray
+    predictions: np.ndarray
+    labels: np.ndarray
+    classes: list[str]
+
+
+def read_table(table: TableLike, *, progress: Progress = iter) -> TableArrays:
+    """Read all rows as arrays, with the class map applied and any text embedded.
+
+    Args:
+        table: A `Table`, a DataFrame or a path.
+        progress: Wraps each long loop, as `tqdm.tqdm` does.
+    """
+    table = as_table(table)
+    reader = with_features(open_table(table), table)
+    batch, labels = reader.gather(
+        lambda piece: (
+            reader.unlabelled(piece, progress),
+            parsing.read_labels(Header(piece.frame), reader.schema),
+        )
+    )
+    classes = list(reader.schema.classes)
+    p = map_output(batch.output, reader.class_map).as_probabilities(len(classes))
+    return TableArrays(batch.features, p, labels, classes)
+
+
+def as_table(table: TableLike) -> Table:
+    return table if isinstance(table, Table) else Table(table)
+
+
+def open_table(table: Table, *, may_lack_labels: bool = False) -> Reader:
+    """Work out the classes of a table that no wrapper has seen."""
+    class_map = table.class_map
+    if isinstance(class_map, Mapping):
+        class_map = pd.DataFrame(class_map.items(), columns=["prediction", "label"], dtype=object)
+    reader = discovery.discover(
+        table.source(),
+        _columns(Columns(), table),
+        logits=table.logits,
+        classes=[str(name) for name in table.classes],
+        class_map=None if class_map is None else table.source(class_map),
+        average=table.average,
+    )
+    # A misspelt name must not pass for an optional column that is absent.
+    names = table.prediction, table.confidence, table.text, None if may_lack_labels else table.label
+    next(reader.each(lambda piece: Header(piece.frame).columns(filter(None, names), "correct it")))
+    return reader
+
+
+def with_features(reader: Reader, table: Table) -> Reader:
+    """Choose what a new wrapper learns from."""
+    if len(table.features) and table.encoder:
+        raise InputError("Both features and an encoder are named; learn from one of them.")
+    names = [table.features] if isinstance(table.features, str) else list(map(str, table.features))
+    reader = discovery.with_features(reader, names=names, encoder=table.encoder)
+    check_count(reader, len(reader.schema.features), "features", MAX_FEATURES)
+    return reader
+
+
+def open_for(wrapper: Wrapper, table: Table) -> Reader:
+    """Read a table as the wrapper's own was read, but for the columns that it names."""
+    by_name = table.logits or len(table.classes) or len(table.features) or table.encoder
+    if (by_name or table.class_map is not None) and "schema" not in wrapper.metadata:
+        raise InputError(
+            "A wrapper fitted to arrays knows its classes and features by number; to read them by "
+            "name, fit it with fit_table."
+        )
+    source = table.source()
+    if saved := wrapper.metadata.get("schema"):
+        schema = Schema(**{**saved, "columns": _columns(Columns(**saved["columns"]), table)})
+    else:
+        schema = _numbered_schema(wrapper, source, _columns(Columns(), table))
+    reader = Reader(source, schema, wrapper.class_map)
+    return reader._replace(source=discovery.beside(reader)) if schema.features else reader
+
+
+def with_schema(wrapper: Wrapper, reader: Reader) -> Wrapper:
+    """The wrapper with all that `open_for` needs."""
+    metadata = {**wrapper.metadata, "schema": dataclasses.asdict(reader.schema)}
+    return wrapper.replace(metadata=FrozenDict(metadata))
+
+
+def check_count(reader: Reader, count: int, things: str, most: int) -> None:
+    """Refuse a table that is beyond a limit, before its rows are embedded or held."""
+    if count > most:
+        raise InputError(f"{reader.source.name}: It has {count:,} {things}; the limit is {most:,}.")
+
+
+def _resolve(origin: Origin) -> Path | pd.DataFrame:
+    if not isinstance(origin, pd.DataFrame | str | os.PathLike):
+        raise InputError(f"The table is a {type(origin).__name__}; give a DataFrame or a path.")
+    return origin if isinstance(origin, pd.DataFrame) else Path(origin)
+
+
+def _columns(columns: Columns, table: Table) -> Columns:
+    given = {field.name: getattr(table, field.name) for field in dataclasses.fields(Columns)}
+    return dataclasses.replace(columns, **{k: v for k, v in given.items() if v is not None})
+
+
+def _numbered_schema(wrapper: Wrapper, source: Source, columns: Columns) -> Schema:
+    """For a wrapper fitted to arrays, which knows classes and features by number."""
+    counts = wrapper.num_classes, wrapper.num_box_classes
+    classes, box_classes = (list(map(str, range(count))) for count in counts)
+    output = discovery.discover(source, columns, classes=box_classes).schema.output
+    features = [f"{columns.emb_prefix}{i}" for i in range(wrapper.num_features)]
+    return Schema(columns, classes, box_classes, output, features)

@@ -1,0 +1,120 @@
+"""Which rows may test a threshold. docs/certification.md gives the argument.
+
+A table cannot say whether its copies will recur, as a canned message does, or not, as in an export
+that was joined twice. So a threshold is tested on two samples, one of which is fair in each case.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dirwrap._checks import CertificationError
+from dirwrap.decisions.thresholds import Sample
+from dirwrap.rows.batch import Mark
+from dirwrap.rows.copies import first_equal, is_first
+from dirwrap.rows.labelled import Labelled
+from dirwrap.rows.memory import Recognition
+from dirwrap.rows.provenance import in_reserve
+
+_CERTIFYING_SHARE = 0.5
+_MOST_CERTIFYING_ROWS = 10_000
+_DRAW_AGAIN = "label rows from dirwrap next --strategy uniform"
+_FIT_AGAIN = "or run dirwrap fit --max-risk on this table, which keeps rows apart itself"
+
+
+class Witnesses(NamedTuple):
+    """The rows that test a threshold, as positions among labelled rows.
+
+    Attributes:
+        rows: All the random rows that were not trained on.
+        weight: How much of an independent row each is worth. It is 1 unless they form groups.
+        strangers: Those with no copy or group mate in training, and of these one for each set of
+            copies and each group.
+    """
+
+    rows: np.ndarray
+    weight: float
+    strangers: np.ndarray
+
+    def samples(self, uncertainty: np.ndarray, correct: np.ndarray) -> list[Sample]:
+        """The samples to test, from the results on `rows`."""
+        everyone = Sample(uncertainty, correct, self.weight)
+        if len(self.strangers) == len(self.rows):
+            return [everyone]
+        strange = np.isin(self.rows, self.strangers)
+        return [everyone, Sample(uncertainty[strange], correct[strange])]
+
+
+def may_train(rows: Labelled) -> np.ndarray:
+    """Whether training on each row leaves the reserve fit to give a uniform sample later."""
+    return rows.random | ~in_reserve(rows.batch.order) | (rows.batch.marks != Mark.SEARCH)
+
+
+def set_aside(rng: np.random.Generator, rows: Labelled) -> tuple[np.ndarray, Witnesses]:
+    """Divide one table into a mask of rows to train on, and the rows that will certify."""
+    _require_random_rows(rows)
+    originals, groups, size = rows.copies.originals, rows.group_firsts(), rows.batch.size
+    # The rows are shuffled, and a group stands where its first random row does.
+    shuffled = rng.permutation(np.flatnonzero(rows.random))
+    shuffled = shuffled[np.argsort(first_equal(groups[shuffled]), kind="stable")]
+    leaders = shuffled[is_first(first_equal(originals[shuffled]))]
+    # Counting sets of copies, and not rows, divides a doubled table as it would a plain one.
+    wanted = round(_CERTIFYING_SHARE * np.count_nonzero(is_first(originals) & may_train(rows)))
+    leaders = leaders[: max(wanted, 1)]
+    last = leaders[is_first(first_equal(groups[leaders]))][:_MOST_CERTIFYING_ROWS][-1:]
+    end = np.flatnonzero(np.isin(groups[shuffled], groups[last])).max(initial=-1) + 1
+    aside = np.isin(np.arange(size), shuffled[:end])
+
+    # Copies of a row that is set aside leave training with it. A canned input is the exception: it
+    # is worth learning, and would count only once among the strangers.
+    canned = np.bincount(originals)[originals] > np.sqrt(size)
+    train = may_train(rows) & ~np.isin(groups, groups[aside])
+    train &= canned | ~np.isin(originals, originals[aside])
+    return train, _witnesses(rows, aside, np.isin(originals, originals[train]))
+
+
+def find_witnesses(rows: Labelled, known: Recognition) -> Witnesses:
+    """The rows of any table that can test a wrapper, which `known` says it has seen in part."""
+    _require_random_rows(rows)
+    if known.confused:
+        raise CertificationError(
+            "These rows repeat the wrapper's training rows, and nothing tells which are new; "
+            f"certify on fresh rows alone, {_FIT_AGAIN}."
+        )
+    usable, order = rows.random & ~known.trained, rows.batch.order
+    # Skipping a row that was sought for being hard would leave a sample of easier rows.
+    if (gaps := rows.random & known.sought & (rows.batch.marks == Mark.UNIFORM)).any():
+        if (in_reserve(order) | (order == 0))[gaps].any():
+            raise CertificationError(
+                f"The wrapper was trained on {gaps.sum():,} rows of the uniform sample, which had "
+                f"not been labelled at random; certify on fresh rows alone, {_FIT_AGAIN}."
+            )
+        usable &= order < order[gaps].min()
+    return _witnesses(rows, usable, known.related)
+
+
+def _require_random_rows(rows: Labelled) -> None:
+    if rows.random.any():
+        return
+    if not rows.batch.size:
+        raise CertificationError("No row has a label; certify on fresh rows, drawn at random.")
+    cause = f"Every labelled row was chosen actively, which would void a certificate; {_DRAW_AGAIN}"
+    if (rows.batch.marks == Mark.FOREIGN).any():
+        cause += ", after renaming chosen_by if that column is your own"
+    raise CertificationError(". ".join(rows.doubts or [cause]) + ".")
+
+
+def _witnesses(rows: Labelled, usable: np.ndarray, related: np.ndarray) -> Witnesses:
+    if not (usable & ~related).any():
+        raise CertificationError(
+            "Every random labelled row is one of the wrapper's training rows, or a copy or group "
+            "mate of one; certify on fresh rows."
+        )
+    groups = rows.group_firsts()
+    # The table may be sorted, so the row that speaks for its copies or its group is a random one.
+    strangers = np.random.default_rng(0).permutation(np.flatnonzero(usable & ~related))
+    for firsts in rows.copies.originals, groups:
+        strangers = strangers[is_first(first_equal(firsts[strangers]))]
+    # Kish's effective sample size supposes the worst: that a group's rows are all wrong together.
+    sizes = np.bincount(groups[usable])
+    return Witnesses(np.flatnonzero(usable), sizes.sum() / np.square(sizes).sum(), strangers)

@@ -1,0 +1,158 @@
+"""The one form in which rows pass from the readers to the models."""
+
+import enum
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from dirwrap import _checks
+from dirwrap._checks import InputError, Values
+from dirwrap.black_box import spread
+
+T = TypeVar("T")
+
+MAX_FEATURES = 8192
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0+)?")
+
+
+class Mark(enum.IntEnum):
+    """How a row was chosen for labelling."""
+
+    NONE = 0
+    UNIFORM = 1
+    SEARCH = 2  # by a search for an extreme class
+    FOREIGN = 3  # in a way that dirwrap does not know
+
+
+class Output(NamedTuple):
+    """What the black box said of `N` rows. Class -1 is no answer."""
+
+    predicted: np.ndarray
+    confidence: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray) -> "Output":
+        """The output that consists of these `[N, C]` probabilities."""
+        predicted = probabilities.argmax(axis=1)
+        return cls(predicted, probabilities[np.arange(len(predicted)), predicted], probabilities)
+
+    def confidence_or_one(self) -> np.ndarray:
+        """A class that comes without a confidence counts as certain."""
+        return np.ones(len(self.predicted)) if self.confidence is None else self.confidence
+
+    def as_probabilities(self, num_classes: int) -> np.ndarray:
+        """Float32 `[N, C]`. Beside a lone confidence, the other classes share the rest."""
+        if self.probabilities is not None:
+            return self.probabilities
+        return spread(self.predicted, self.confidence_or_one(), num_classes)
+
+
+class Batch(NamedTuple):
+    """`N` checked rows. Whatever builds a batch checks its values, and nothing does so again.
+
+    Attributes:
+        features: Float32 `[N, D]`, where `D` may be 0.
+        output: The black box's output, in its own classes.
+        labels: True classes, in the user's numbering, or -1 where unknown.
+        ids: Hashes of the rows' identities, or 0 where a row has none.
+        groups: Hashes of the names of the groups that they belong to, or 0.
+        marks: A `Mark` for each row.
+        order: Each row's place in its table's random order, from 1 up, or 0 if it has none.
+        row_numbers: How a message should refer to each row.
+    """
+
+    features: np.ndarray
+    output: Output
+    labels: np.ndarray
+    ids: np.ndarray
+    groups: np.ndarray
+    marks: np.ndarray
+    order: np.ndarray
+    row_numbers: np.ndarray
+
+    @classmethod
+    def of(cls, features: np.ndarray, output: Output) -> "Batch":
+        """Rows of which nothing else is known."""
+        size = len(features)
+        nothing, unmarked = np.zeros(size, np.uint64), np.zeros(size, np.int8)
+        labels = np.full(size, -1, np.int32)
+        return cls(features, output, labels, nothing, nothing, unmarked, nothing, np.arange(size))
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+
+def take(tree: T, rows: np.ndarray) -> T:
+    """Those rows of every array. A mask that keeps them all costs no copy."""
+    if rows.dtype == bool and rows.all():
+        return tree
+    return jax.tree.map(lambda field: field[rows], tree)
+
+
+def join(trees: Sequence[T]) -> T:
+    """The rows of several trees of arrays, one after another."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
+
+
+def from_arrays(
+    embeddings: Values | None,
+    predictions: Values,
+    labels: Values | None = None,
+    *,
+    num_classes: int | None,
+    class_map: np.ndarray | None = None,
+    ids: Values | None = None,
+    groups: Values | None = None,
+    prefix: str = "",
+) -> Batch:
+    """Check a caller's arrays. `prefix` stands before their names in a message."""
+    num_box_classes = num_classes if class_map is None else len(class_map)
+    p = _checks.predictions(predictions, num_box_classes, name=f"{prefix}predictions")
+    name = f"{prefix}embeddings"
+    x = np.zeros((len(p), 0)) if embeddings is None else _checks.numbers(name, embeddings, ndim=2)
+    known: dict[str, Any] = {}
+    if labels is not None:
+        count = (p if class_map is None else class_map).shape[1]
+        known["labels"] = _checks.classes("labels", labels, count, unknown=True)
+    for field, names in ("ids", ids), ("groups", groups):
+        if names is not None:
+            if np.ndim(names) != 1:
+                raise InputError(f"{field} has shape {np.shape(names)}; give one name a row.")
+            known[field] = hash_names(_checks.as_array(names).tolist())
+    _checks.same_length(**{name: x, f"{prefix}predictions": p}, **known)
+    return Batch.of(as_features(name, x), Output.of(p))._replace(**known)
+
+
+def as_features(name: str, values: np.ndarray) -> np.ndarray:
+    """Finite `[N, D]` numbers as float32, if they fit."""
+    if values.shape[1] > MAX_FEATURES:
+        raise InputError(
+            f"{name} has {values.shape[1]} columns; reduce them to {MAX_FEATURES} or fewer."
+        )
+    if values.dtype.itemsize > 4:
+        remedy = "rescale that column to fit in float32"
+        _checks.require(name, values, np.abs(values) < 1e37, remedy)
+    return values.astype(np.float32, copy=False)
+
+
+def hash_names(names: Iterable[object]) -> np.ndarray:
+    """A 64-bit hash of each name, or 0 for a missing one.
+
+    A spreadsheet turns `007` into `7` and pandas turns that into `7.0`, so all three agree.
+    """
+
+    def digest(name: object) -> bytes:
+        text = str(name).strip().casefold()
+        if number := _WHOLE_NUMBER.fullmatch(text):
+            text = number[1]
+        if not text or (not isinstance(name, str) and text in ("none", "nan", "<na>")):
+            return bytes(8)
+        return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
+
+    return np.frombuffer(b"".join(map(digest, names)), "<u8")

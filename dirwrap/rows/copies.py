@@ -1,0 +1,174 @@
+"""Which rows of a table are copies of each other.
+
+Equal rows need not be copies: in a table of ages and confidences, strangers often match. So equal
+or nearly equal features make two rows copies only if the features say enough to identify a row.
+Otherwise the labels decide, because copies share their label and strangers often do not.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from dirwrap.rows import neighbours
+from dirwrap.rows.batch import Batch, Output
+from dirwrap.rows.scaling import fit_scaler
+
+_SAMPLE_ROWS = 1024
+# Features identify a row if they say as much as this many columns in which no value repeats.
+# Two would do if columns were independent, but one-hot and other related columns count twice.
+_IDENTIFYING_COLUMNS = 4.5
+_CHANCE = 1e-3
+_ROWS_AT_ONCE = 4096
+
+
+class Ruler(NamedTuple):
+    """How to compare rows whose features identify them.
+
+    Attributes:
+        centre, projection: They turn `D` features into a sketch of at most 64 numbers, which
+            keeps the distances that a wrapper sees.
+        ratio: See `neighbours.near_ratio`.
+    """
+
+    centre: np.ndarray
+    projection: np.ndarray
+    ratio: float
+
+    def sketch(self, features: np.ndarray) -> np.ndarray:
+        return np.concatenate([(part - self.centre) @ self.projection for part in _parts(features)])
+
+
+class Signatures(NamedTuple):
+    """What tells `N` rows apart. Without a ruler, the sketches have no columns."""
+
+    hashes: np.ndarray
+    sketches: np.ndarray
+
+    @classmethod
+    def of(cls, features: np.ndarray, ruler: Ruler | None) -> "Signatures":
+        sketches = features[:, :0] if ruler is None else ruler.sketch(features)
+        return cls(hash_rows(features), sketches)
+
+
+class Copies(NamedTuple):
+    """`originals[i]` is the position of the first row of which row `i` is a copy, or else `i`."""
+
+    originals: np.ndarray
+    signatures: Signatures
+    ruler: Ruler | None
+
+    def among(self, rows: np.ndarray) -> "Copies":
+        """The same for some of the rows."""
+        signatures = Signatures(*(field[rows] for field in self.signatures))
+        return Copies(first_equal(self.originals[rows]), signatures, self.ruler)
+
+
+def find_copies(batch: Batch, output: Output) -> Copies:
+    """Find the copies among labelled rows. `output` is theirs, in the user's classes."""
+    ruler = fit_ruler(batch.features)
+    signatures = Signatures.of(batch.features, ruler)
+    alike = (
+        alike_by_labels(batch, output) if ruler is None else alike_by_features(signatures, ruler)
+    )
+    return Copies(linked(alike, first_equal(batch.ids, missing=0)), signatures, ruler)
+
+
+def fit_ruler(features: np.ndarray) -> Ruler | None:
+    """Measure the features, or give `None` if they say too little to identify a row."""
+    if not features.size:
+        return None
+    rng = np.random.default_rng(0)
+    sample = features[rng.permutation(len(features))[:_SAMPLE_ROWS]]
+    entropy = sum(
+        special.entr(np.unique(column, return_counts=True)[1] / len(sample)).sum()
+        for column in sample.T
+    )
+    columns = entropy / np.log(max(len(sample), 2))
+    if columns < _IDENTIFYING_COLUMNS:
+        return None
+    centre, scale = map(np.asarray, fit_scaler(sample))
+    width = min(len(scale), neighbours.SKETCH_WIDTH)
+    axes = np.linalg.qr(rng.standard_normal((len(scale), width)))[0].astype(np.float32)
+    ruler = Ruler(centre, scale[:, None] * axes, 0.0)
+    distinct = sample[np.unique(hash_rows(sample), return_index=True)[1]]
+    return ruler._replace(ratio=neighbours.near_ratio(ruler.sketch(distinct), columns))
+
+
+def alike_by_features(signatures: Signatures, ruler: Ruler) -> np.ndarray:
+    """For each row, the first with equal or nearly equal features."""
+    equal = first_equal(signatures.hashes)
+    distinct = np.flatnonzero(is_first(equal))
+    pairs = distinct[neighbours.near_pairs(signatures.sketches[distinct], ruler.ratio)]
+    return _components(len(equal), np.hstack([pairs, [np.arange(len(equal)), equal]]))
+
+
+def alike_by_labels(batch: Batch, output: Output) -> np.ndarray:
+    """For each row, the first equal one, if equal rows agree in their labels as only copies would.
+
+    Sorted by their values, rows that are equal by chance disagree about as often as a row and the
+    next different one.
+    """
+    values = np.column_stack([output.predicted, batch.features, output.confidence_or_one()])
+    equal = first_equal(hash_rows(values))
+    if is_first(equal).all():
+        return equal
+    # The table may be sorted by label, so equal rows are shuffled.
+    shuffled = np.random.default_rng(0).permutation(batch.size)
+    order = shuffled[np.lexsort(values[shuffled].T[::-1])]
+    labels, predicted = batch.labels[order], output.predicted[order]
+    starts = np.flatnonzero(np.diff(equal[order], prepend=-1))
+    rows, others = starts[:-1], starts[1:]
+    comparable = (others - rows > 1) & (predicted[rows] == predicted[others])
+    rows, others = rows[comparable], others[comparable]
+    with_equal, with_other = (np.sum(labels[rows] != labels[i]) for i in (rows + 1, others))
+    # Rows that differ a little also disagree a little more, so the gap must also be wide.
+    sure = special.bdtr(with_equal, with_equal + with_other, 0.5) < _CHANCE
+    return equal if sure and 4 * with_equal < with_other else np.arange(batch.size)
+
+
+def hash_rows(values: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row of `[N, D]` numbers, as float32. Saved wrappers hold these."""
+    weights = scramble(np.arange(1, values.shape[1] + 1)) | np.uint64(1)
+    # Adding zero gives -0.0 the bits of 0.0.
+    words = (np.add(part, 0, dtype=np.float32).view(np.uint32) for part in _parts(values))
+    return np.concatenate([np.einsum("nd,d->n", part, weights) for part in words])
+
+
+def scramble(numbers: np.ndarray) -> np.ndarray:
+    """Mix the bits of each whole number, by the last steps of SplitMix64 (Steele et al. 2014)."""
+    bits = numbers.astype(np.uint64)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return bits
+
+
+def first_equal(keys: np.ndarray, *, missing: int | None = None) -> np.ndarray:
+    """For each key, the position of the first equal one. A `missing` key equals only itself."""
+    _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+    if missing is None:
+        return first[kind]
+    return np.where(keys == missing, np.arange(len(keys)), first[kind])
+
+
+def is_first(firsts: np.ndarray) -> np.ndarray:
+    """Whether each row is the first of its kind, given the result of `first_equal`."""
+    return firsts == np.arange(len(firsts))
+
+
+def linked(firsts: np.ndarray, other_firsts: np.ndarray) -> np.ndarray:
+    """For each row, the first that either of two results of `first_equal` connects it to."""
+    rows = np.arange(len(firsts))
+    return _components(len(rows), np.hstack([[rows, firsts], [rows, other_firsts]]))
+
+
+def _components(size: int, pairs: np.ndarray) -> np.ndarray:
+    pairs = pairs[:, pairs[0] != pairs[1]]
+    if not pairs.size:
+        return np.arange(size)
+    graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (size, size))
+    return first_equal(sparse.csgraph.connected_components(graph, directed=False)[1])
+
+
+def _parts(values: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(values, len(values) // _ROWS_AT_ONCE + 1)

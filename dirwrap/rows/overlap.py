@@ -1,0 +1,46 @@
+"""Whether two sets of rows share rows, when equal rows may also be equal by chance."""
+
+import numpy as np
+
+_MOST_KINDS = 1024
+_SHUFFLES = 2000
+
+
+def count_kinds(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Number the distinct keys. Give those numbers for `old` and `new`, and `[2, kinds]` counts."""
+    distinct, kinds = np.unique(np.r_[old, new], return_inverse=True)
+    sides = np.split(kinds, [len(old)])
+    counts = np.stack([np.bincount(side, minlength=len(distinct)) for side in sides])
+    return sides[0], sides[1], counts
+
+
+def overlaps(counts: np.ndarray, telling: np.ndarray | bool = True) -> bool:
+    """Whether two sets' `[2, kinds]` counts agree more closely than independent samples' would.
+
+    If the sets were independent, pooling their rows and dealing them out again would do as well at
+    putting equal rows on opposite sides. Only the kinds that are `telling` are looked at.
+    """
+    old, new = counts
+    if (old == new).all():
+        return True
+    totals = old + new
+    rng = np.random.default_rng(0)
+    kinds = rng.permutation(np.flatnonzero((totals > 1) & telling))[:_MOST_KINDS]
+    if not (old * new)[kinds].any():
+        return False
+    sizes = totals[kinds]
+
+    def opposite_pairs(on_old_side: np.ndarray) -> np.ndarray:
+        return np.sum(on_old_side * (sizes - on_old_side) / sizes, axis=-1)
+
+    colours = np.r_[sizes, totals.sum() - sizes.sum()]
+    shuffled = rng.multivariate_hypergeometric(colours, old.sum(), _SHUFFLES)[:, :-1]
+    return bool(opposite_pairs(old[kinds]) > opposite_pairs(shuffled).max() + 1e-9)
+
+
+def first_of_each(kinds: np.ndarray, quotas: np.ndarray, priority: np.ndarray) -> np.ndarray:
+    """Whether each row is among the first `quotas[kind]` of its kind, by rising `priority`."""
+    order = np.lexsort((priority, kinds))
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])
+    return ranks < quotas[kinds]
