@@ -19,3 +19,9 @@ def calibrated(rows, *, classes=3, features=8, seed=0):
     logits = rng.uniform(1, 6, (rows, 1)) * rng.normal(size=(rows, classes))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     return rng.normal(size=(rows, features)), special.softmax(logits, axis=1), labels
+
+
+def jitter(embeddings, cosine, seed=0):
+    """Near copies of standard normal rows, at about this cosine to them."""
+    noise = np.random.default_rng([seed, 1]).normal(size=embeddings.shape)
+    return np.float32(cosine * embeddings + np.sqrt(1 - cosine**2) * noise)

@@ -2,9 +2,12 @@ import ast
 import re
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import dirwrap
+from dirwrap.cli import main
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
@@ -20,11 +23,32 @@ LAYERS = [
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run_and_python_decides_as_the_commands_do(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)), names)
+    words = {
+        "positive": ["great", "lovely", "superb", "fun"],
+        "negative": ["awful", "dull", "poor"],
+    }
+    things = ["film", "book", "meal", "song", "game", "trip", "hotel", "phone", "chair", "talk"]
+    rows = [(f"a {w} {thing}", label) for thing in things for label in words for w in words[label]]
+    table, rng = pd.DataFrame(rows, columns=["text", "label"]), np.random.default_rng(0)
+    table.assign(
+        prediction=table.label.mask(rng.random(70) < 0.4, "positive"),
+        confidence=rng.uniform(0.5, 1, 70).round(2),
+        label=table.label.mask(rng.random(70) < 0.2),
+    ).to_csv("answers.csv", index=False)
+
+    text, names = (ROOT / page).read_text("utf-8"), {}
+    exec("".join(re.findall(r"```python\n(.*?)```", text, re.S)), names)
     assert 0 < names["rejected"].mean() < 0.5
+    for line in re.findall(
+        r"^dirwrap ([^#\n]*)", "".join(re.findall(r"```sh.*?```", text, re.S)), re.M
+    ):
+        assert main(line.split()) == 0
+    commands, python = pd.read_excel("decisions.xlsx"), names["decisions"]
+    assert 0 < python.rejected.mean() < 0.5
+    assert list(commands.rejected) == list(python.rejected)
+    np.testing.assert_allclose(commands.uncertainty, python.uncertainty, atol=1e-6)
 
 
 def test_every_public_name_is_in_the_reference():

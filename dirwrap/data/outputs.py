@@ -75,12 +75,16 @@ def write_rows(path: Path, reader: Reader, pieces: Iterable[pd.DataFrame], *, gu
 
 
 def _first_loss(old: Path, new: Path, reader: Reader) -> str | None:
+    """A value of the file `old` that `new` does not have in the same place."""
+    try:
+        old_names, old_rows = _rows(old, reader)
+    except InputError:
+        return "what it holds, which is not such a table"
     if old.suffix.lower() == ".xlsx":
-        with Source(old).naming_errors(), pd.ExcelFile(old, engine="openpyxl") as book:
+        with pd.ExcelFile(old, engine="openpyxl") as book:
             if len(book.sheet_names) > 1:
                 return "its other sheets"
     # Pieces of two tables need not be of one length, so the rows are paired one by one.
-    old_names, old_rows = _rows(old, reader)
     new_names, new_rows = _rows(new, reader)
     places = {cells.key(name): place for place, name in enumerate(new_names)}
     if missing := [name for name in old_names if name and cells.key(name) not in places]:

@@ -54,22 +54,24 @@ def set_aside(rng: np.random.Generator, rows: Labelled) -> tuple[np.ndarray, Wit
     """Divide one table into a mask of rows to train on, and the rows that will certify."""
     _require_random_rows(rows)
     originals, groups, size = rows.copies.originals, rows.group_firsts(), rows.batch.size
-    # The rows are shuffled, and a group stands where its first random row does.
-    shuffled = rng.permutation(np.flatnonzero(rows.random))
-    shuffled = shuffled[np.argsort(first_equal(groups[shuffled]), kind="stable")]
-    leaders = shuffled[is_first(first_equal(originals[shuffled]))]
-    # Counting sets of copies, and not rows, divides a doubled table as it would a plain one.
+    # The first random row of a set of copies, or of a group, decides for it. Letting the earliest
+    # in the shuffle decide would favour the large ones.
+    random = np.flatnonzero(rows.random)
+    leads = is_first(first_equal(originals[random]))
+    times = np.empty(len(random))
+    # The leading rows draw first, so a doubled table is divided as a plain one is.
+    times[leads] = (np.argsort(rng.permutation(leads.sum())) + 0.5) / leads.sum()
+    times[~leads] = rng.random(np.count_nonzero(~leads))
+    times = times[first_equal(groups[random])]
     wanted = round(_CERTIFYING_SHARE * np.count_nonzero(is_first(originals) & may_train(rows)))
-    leaders = leaders[: max(wanted, 1)]
-    last = leaders[is_first(first_equal(groups[leaders]))][:_MOST_CERTIFYING_ROWS][-1:]
-    end = np.flatnonzero(np.isin(groups[shuffled], groups[last])).max(initial=-1) + 1
-    aside = np.isin(np.arange(size), shuffled[:end])
+    end = np.unique(np.sort(times[leads])[: max(wanted, 1)])[:_MOST_CERTIFYING_ROWS][-1]
+    aside = np.isin(np.arange(size), random[times <= end])
 
-    # Copies of a row that is set aside leave training with it. A canned input is the exception: it
-    # is worth learning, and would count only once among the strangers.
+    # Copies leave training with their leading row. A canned input is the exception: it is worth
+    # learning, and would count only once among the strangers.
     canned = np.bincount(originals)[originals] > np.sqrt(size)
     train = may_train(rows) & ~np.isin(groups, groups[aside])
-    train &= canned | ~np.isin(originals, originals[aside])
+    train &= canned | ~np.isin(originals, originals[random[leads & (times <= end)]])
     return train, _witnesses(rows, aside, np.isin(originals, originals[train]))
 
 

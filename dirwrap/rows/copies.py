@@ -28,12 +28,12 @@ class Ruler(NamedTuple):
     Attributes:
         centre, projection: They turn `D` features into a sketch of at most 64 numbers, which
             keeps the distances that a wrapper sees.
-        ratio: See `neighbours.near_ratio`.
+        dimensions: How many the rows fill, which decides how close a near copy has to be.
     """
 
     centre: np.ndarray
     projection: np.ndarray
-    ratio: float
+    dimensions: float
 
     def sketch(self, features: np.ndarray) -> np.ndarray:
         return np.concatenate([(part - self.centre) @ self.projection for part in _parts(features)])
@@ -92,14 +92,17 @@ def fit_ruler(features: np.ndarray) -> Ruler | None:
     axes = np.linalg.qr(rng.standard_normal((len(scale), width)))[0].astype(np.float32)
     ruler = Ruler(centre, scale[:, None] * axes, 0.0)
     distinct = sample[np.unique(hash_rows(sample), return_index=True)[1]]
-    return ruler._replace(ratio=neighbours.near_ratio(ruler.sketch(distinct), columns))
+    # Rows with few continuous columns lie in thin sheets, which a coarse look mistakes for a solid.
+    return ruler._replace(
+        dimensions=min(neighbours.count_dimensions(ruler.sketch(distinct)), columns)
+    )
 
 
 def alike_by_features(signatures: Signatures, ruler: Ruler) -> np.ndarray:
     """For each row, the first with equal or nearly equal features."""
     equal = first_equal(signatures.hashes)
     distinct = np.flatnonzero(is_first(equal))
-    pairs = distinct[neighbours.near_pairs(signatures.sketches[distinct], ruler.ratio)]
+    pairs = distinct[neighbours.near_pairs(signatures.sketches[distinct], ruler.dimensions)]
     return _components(len(equal), np.hstack([pairs, [np.arange(len(equal)), equal]]))
 
 
@@ -149,6 +152,14 @@ def first_equal(keys: np.ndarray, *, missing: int | None = None) -> np.ndarray:
     if missing is None:
         return first[kind]
     return np.where(keys == missing, np.arange(len(keys)), first[kind])
+
+
+def first_by(keys: np.ndarray, priority: np.ndarray, *, missing: int | None = None) -> np.ndarray:
+    """`first_equal`, where the first is the one with the lowest `priority`."""
+    order = np.argsort(priority, kind="stable")
+    firsts = np.empty_like(order)
+    firsts[order] = order[first_equal(keys[order], missing=missing)]
+    return firsts
 
 
 def is_first(firsts: np.ndarray) -> np.ndarray:

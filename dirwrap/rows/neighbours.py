@@ -10,59 +10,76 @@ import numpy as np
 
 SKETCH_WIDTH = 64
 
-# A row's scale is the distance to its neighbour of this rank. More rows than this that lie close
-# together are therefore a cluster, with a scale of its own, and not copies of each other.
-_SCALE_RANK = 32
-_LARGEST_RATIO = 1 / 3  # of that scale, within which a neighbour is a near copy
-_CHANCE_MATCHES = 1e-3  # the share of distinct rows that may find one by chance
-_ALL_PAIRS_ROWS = 4096
+# More rows than this that lie close together are a cluster, and not copies of each other.
+_NEIGHBOURS = 32
+_CHANCE_MATCHES = 1e-3  # the share of distinct rows that may find a near copy by chance
+# In many dimensions chance would allow wider limits, but these would take in paraphrases.
+_WIDEST_GAP_RATIO = 0.5
+_WIDEST_SCALE_RATIO = 0.25
+_ALL_PAIRS_ROWS = 16_384
 _RUN = 128
 _ROUNDS = 12
 _PLANES = 32
-_ROWS_AT_ONCE = 4096  # keeps the distances in the processor's cache
+_DISTANCES_AT_ONCE = 2**19  # they then stay in the processor's cache
 
 
-def near_ratio(sample: np.ndarray, most_dimensions: float) -> float:
-    """The share of a row's scale within which another row is too close to be there by chance.
+def count_dimensions(sample: np.ndarray) -> float:
+    """How many dimensions some distinct rows fill, or 0 if they are too few to tell.
 
-    In `d` dimensions the number of neighbours grows as the `d`-th power of the distance. So the
-    fewer dimensions the `sample` of distinct rows fills, the closer two rows have to be.
+    In `d` dimensions, the number of neighbours grows as the `d`-th power of the distance.
     """
     ranks = np.array([8, 16, 32, 64]) * min(len(sample), 256) // 256
     if not ranks[0]:
         return 0.0
-    squares = np.maximum(np.sort(_squared_distances(sample[None])[0], axis=1)[:, ranks], 1e-30)
+    ranked = np.sort(_squared_distances(sample[None], sample[None])[0], axis=1)
+    squares = np.maximum(ranked[:, ranks], 1e-30)
     # The median ignores a step that happens to reach from one cluster into the next.
     growth = np.median(np.log(squares[:, 1:] / squares[:, :-1])) / 2
-    dimensions = min(np.log(2) / max(growth, 1e-9), most_dimensions)
-    return float(min((_CHANCE_MATCHES / _SCALE_RANK) ** (1 / dimensions), _LARGEST_RATIO))
+    return float(np.log(2) / max(growth, 1e-9))
 
 
-def near_pairs(points: np.ndarray, ratio: float) -> np.ndarray:
-    """`[2, pairs]` positions of distinct `points` that are within `ratio` of both their scales."""
-    if not ratio or len(points) < 4:
+def near_pairs(points: np.ndarray, dimensions: float) -> np.ndarray:
+    """`[2, pairs]` positions of distinct `points` that are too close to be so by chance.
+
+    A neighbour is that close if it lies before a wide gap in the point's sorted distances, or
+    within a small share of the point's scale, which is the distance to its 32nd neighbour. The
+    fewer the `dimensions`, the smaller both ratios are. The pair must be close for both points.
+    """
+    if not dimensions or len(points) < 8:
         return np.zeros((2, 0), int)
-    scales, found = np.full(len(points), np.inf, np.float32), []
-    for runs in _runs(points):
-        squares = _squared_distances(points[runs])
-        # Sorting is the costly step, and a row with nothing below its mean distance can skip it.
-        nearest, mean = squares.min(axis=2), squares.mean(axis=2, where=squares < np.inf)
-        run, place = np.nonzero(nearest <= ratio**2 * mean)
-        rows, squares = runs[run, place], squares[run, place]
-        rank = min(_SCALE_RANK, runs.shape[1] // 4)
-        scales[rows] = np.minimum(scales[rows], np.partition(squares, rank, axis=1)[:, rank])
-        row, other = np.nonzero(squares <= ratio**2 * scales[rows, None])
-        found.append((rows[row], runs[run[row], other], squares[row, other]))
+    gap = min(_CHANCE_MATCHES ** (1 / dimensions), _WIDEST_GAP_RATIO) ** 2
+    share = min((_CHANCE_MATCHES / _NEIGHBOURS) ** (1 / dimensions), _WIDEST_SCALE_RATIO) ** 2
+    limits, found = np.full(len(points), np.inf, np.float32), []
+    for rows, others, squares in _comparisons(points):
+        mean = squares.mean(axis=2)
+        squares[rows[:, :, None] == others[:, None]] = np.inf
+        # Sorting is the costly step, and a row with nothing far below its mean distance skips it.
+        run, place = np.nonzero(squares.min(axis=2) <= gap * mean)
+        rows, squares = rows[run, place], squares[run, place]
+        rank = min(_NEIGHBOURS, others.shape[1] // 4)
+        ranked = np.sort(np.partition(squares, rank, axis=1)[:, : rank + 1], axis=1)
+        outer = ranked[:, 1:].max(axis=1, where=ranked[:, :-1] <= gap * ranked[:, 1:], initial=0)
+        limit = np.maximum(gap * outer, share * ranked[:, -1])
+        row, other = np.nonzero(squares <= limit[:, None])
+        # A run lacks some of a row's neighbours, so its smallest limit is the truest.
+        limits[rows[row]] = np.minimum(limits[rows[row]], limit[row])
+        found.append((rows[row], others[run[row], other], squares[row, other]))
     first, second, squares = map(np.concatenate, zip(*found, strict=True))
-    near = squares <= ratio**2 * np.minimum(scales[first], scales[second])
+    limits[limits == np.inf] = -1
+    near = squares <= np.minimum(limits[first], limits[second])
     return np.stack([first[near], second[near]])
 
 
-def _runs(points: np.ndarray) -> Iterator[np.ndarray]:
-    """`[runs, length]` positions, such that close points share a run at least once."""
+def _comparisons(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Positions `[runs, rows]` and `[runs, others]`, and the squared distances within each run.
+
+    Close points nearly always meet at least once.
+    """
     size = len(points)
     if size <= _ALL_PAIRS_ROWS:
-        yield np.arange(size)[None]
+        everyone = np.arange(size)[None]
+        for rows in np.array_split(everyone[0], size // _RUN + 1):
+            yield rows[None], everyone, _squared_distances(points[None, rows], points[None])
         return
     rng = np.random.default_rng(0)
     # The last run overlaps the one before, so that all have the same length.
@@ -74,16 +91,14 @@ def _runs(points: np.ndarray) -> Iterator[np.ndarray]:
         # Few dimensions leave many rows in one cell, so a height breaks the ties.
         order = np.argsort(cells + np.arctan(heights[:, 0], dtype=np.float64) / 4)
         runs = order[starts[:, None] + np.arange(_RUN)]
-        yield from np.array_split(runs, size // _ROWS_AT_ONCE)
+        for part in np.array_split(runs, size * _RUN // _DISTANCES_AT_ONCE):
+            members = points[part]
+            yield part, part, _squared_distances(members, members)
 
 
-def _squared_distances(points: np.ndarray) -> np.ndarray:
-    """Between all of `[runs, length, width]` points in each run. A point's own is infinite."""
-    # About their own centre, the distances of close points survive the subtraction below.
-    points = points - points.mean(axis=1, keepdims=True)
-    lengths = np.einsum("rlw,rlw->rl", points, points)
-    squares = (-2 * points) @ points.swapaxes(1, 2)
-    squares += lengths[:, None]
-    squares += lengths[:, :, None]
-    np.einsum("rll->rl", squares)[:] = np.inf
+def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Between `[runs, rows, width]` and `[runs, others, width]` points, run by run."""
+    squares = (-2 * rows) @ others.swapaxes(1, 2)
+    squares += np.einsum("rlw,rlw->rl", rows, rows)[:, :, None]
+    squares += np.einsum("rlw,rlw->rl", others, others)[:, None]
     return squares

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from dirwrap.rows.batch import Batch, Mark
-from dirwrap.rows.copies import first_equal, is_first
+from dirwrap.rows.copies import first_by, first_equal, is_first
 
 # A spreadsheet would shorten a number of twelve digits when it saves a CSV file.
 ORDER_END = 10**11
@@ -43,9 +43,7 @@ def in_reserve(order: np.ndarray) -> np.ndarray:
 
 def complete_order(rng: np.random.Generator, order: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Give a place to each row that has none. A group lies wholly in the reserve, or outside it."""
-    placed_first = np.argsort(order == 0, kind="stable")
-    leaders = np.empty_like(placed_first)
-    leaders[placed_first] = placed_first[first_equal(groups[placed_first], missing=0)]
+    leaders = first_by(groups, order == 0, missing=0)
     reserved = np.where(order > 0, in_reserve(order), rng.random(len(order)) < 0.5)[leaders]
     places = rng.integers(1, RESERVE_END, len(order)) + RESERVE_END * ~reserved
     return np.where(order > 0, order, places.astype(np.uint64))

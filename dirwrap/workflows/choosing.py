@@ -168,7 +168,7 @@ def _marked(
     for frame in reader.each(lambda piece: piece.frame):
         header, own = Header(frame), slice(start, start := start + len(frame))
         old = cells.spelt(header.column(CHOSEN_BY)) if CHOSEN_BY in header else ""
-        added: dict[str, object] = {} if label in header else {label: ""}
+        added: dict[str, object] = {} if label in header else {label: None}
         added |= {
             CHOSEN_BY: np.where(picked[own], strategy, old),
             ORDER: order[own].astype(np.int64),

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from dirwrap._checks import InputError, Progress
-from dirwrap.assessment.pool import host_generator
 from dirwrap.data import discovery
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import listing
@@ -137,7 +136,8 @@ def fit_table(
         other = other._replace(source=discovery.beside(other))
         outliers = other.gather(lambda piece: other.unlabelled(piece, progress))
 
-    rng = host_generator(jax.random.fold_in(key, 1))
+    # For `jax.random.key(seed)`, this is the generator of `seed` itself.
+    rng = np.random.default_rng(int.from_bytes(np.asarray(jax.random.key_data(key), ">u4").data))
     trains, witnesses = (may_train(rows), None) if max_risk is None else set_aside(rng, rows)
     train = rows.among(trains)
     wrapper = fit_rows(key, train, outliers, reader.class_map, num_classes, method, options)

@@ -15,7 +15,7 @@ from dirwrap._mesh import split_rows, to_host
 from dirwrap.metrics.baselines import black_box_scores
 from dirwrap.metrics.rejection import aurc
 from dirwrap.rows.batch import take
-from dirwrap.rows.copies import first_equal
+from dirwrap.rows.copies import first_by
 from dirwrap.rows.scaling import Scaler, fit_scaler
 from dirwrap.wrapper.experts import fit_experts
 from dirwrap.wrapper.holding_out import TrainingRows, repeats_an_input, snap
@@ -78,8 +78,8 @@ def _train_paper(
     """Train with the authors' settings, and keep the epoch that does best on a held-out tenth."""
     ordinary = take(usable, examples.in_distribution[usable.rows])
     outliers = usable.rows[~examples.in_distribution[usable.rows]]
-    # A group stands where its first row does. The last group always stays to train on.
-    place = first_equal(ordinary.groups)
+    # A group stands where the shuffle put one fixed row of it. The last always stays to train on.
+    place = first_by(ordinary.groups, ordinary.rows)
     limit = min(np.sort(place)[len(place) // 10] + 1, place.max())
     held = np.r_[ordinary.rows[place < limit], outliers[: len(outliers) // 10]]
     rows = usable.rows[~np.isin(usable.rows, held)]

@@ -89,7 +89,8 @@ def test_max_risk_holds_on_new_rows_and_never_certifies_on_active_ones(run, make
 def test_too_few_labels_accept_nothing(run, read, make_table, model):
     table = make_table(40, seed=1)
     table.assign(label=table.prediction).to_csv("few.csv", index=False)
-    out = run(f"certify {model} few.csv --max-risk 0.05 -o strict").out
+    status, out, _ = run(f"certify {model} few.csv --max-risk 0.05 -o strict")
+    assert status == 3
     assert "7.3%" in out
     assert "About 59" in out
     run("score strict few.csv -o out.csv")
