@@ -62,7 +62,8 @@ def next_to_label(
       weakest of the current leaders or the strongest challenger in a posterior draw.
     - `"thompson"` takes the most extreme class in a draw from Beta(1, 1) posteriors.
     - `"random"` takes any class with equal probability.
-    - `"uniform"` takes any row with equal probability. Only such rows can certify a threshold.
+    - `"uniform"` takes any row with equal probability. Only such rows can certify a threshold,
+      and only if no search has taken rows first. `choose_rows` keeps the two apart in any order.
 
     Args:
         key: A JAX random key.
