@@ -25,6 +25,7 @@ from .data.table import Table as Table
 from .data.table import TableArrays as TableArrays
 from .data.table import read_table as read_table
 from .data.text import embed_text as embed_text
+from .decisions.certification import Certification as Certification
 from .decisions.certification import certify as certify
 from .decisions.thresholds import Certificate as Certificate
 from .decisions.thresholds import certify_threshold as certify_threshold
@@ -48,7 +49,6 @@ from .toy import toy_problem as toy_problem
 from .workflows.assessing import Assessment as Assessment
 from .workflows.assessing import Estimate as Estimate
 from .workflows.assessing import assess_table as assess_table
-from .workflows.certifying import Certification as Certification
 from .workflows.certifying import certify_table as certify_table
 from .workflows.choosing import Choice as Choice
 from .workflows.choosing import choose_rows as choose_rows

@@ -6,7 +6,8 @@ from pathlib import Path
 from dirwrap.cli import NO_PROMISE, arguments, console
 from dirwrap.data.model_file import load, save
 from dirwrap.data.outputs import check_model_output
-from dirwrap.workflows.certifying import Certification, certify_table
+from dirwrap.decisions.certification import Certification
+from dirwrap.workflows.certifying import certify_table
 
 
 def run(options: Namespace) -> int:

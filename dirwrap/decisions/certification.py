@@ -1,5 +1,6 @@
 """Give a wrapper a threshold that keeps the error among accepted rows under a limit."""
 
+import dataclasses
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -24,6 +25,29 @@ class Verdict(NamedTuple):
     status: Status
     accepted: int = 0
     errors: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Certification:
+    """The result of trying to certify a threshold.
+
+    Attributes:
+        wrapper: With the threshold and its `promise`. If none passed, it rejects every row.
+        certificate: The threshold and its coverage, or else what the rows would support.
+        rows: How many rows tested it.
+        distinct_rows: The same, counting copies and groups once, and none that training has met.
+        notes: Remarks on the rows that were left out.
+    """
+
+    wrapper: Wrapper = dataclasses.field(repr=False)
+    certificate: Certificate
+    rows: int
+    distinct_rows: int
+    notes: tuple[str, ...] = ()
+
+    @property
+    def certified(self) -> bool:
+        return self.certificate.coverage > 0
 
 
 def certify(
@@ -78,7 +102,8 @@ def certify(
     wrapper.check_width(batch.features)
     rows = labelled_rows(batch, wrapper.class_map)
     witnesses = find_witnesses(rows, wrapper.record.memory.recognise(rows))
-    return certify_rows(wrapper, rows, witnesses, max_risk, delta, like_training=like_training)
+    found = certify_rows(wrapper, rows, witnesses, max_risk, delta, like_training=like_training)
+    return found.wrapper, found.certificate
 
 
 def certify_rows(
@@ -89,7 +114,7 @@ def certify_rows(
     delta: float,
     *,
     like_training: bool,
-) -> tuple[Wrapper, Certificate]:
+) -> Certification:
     """`certify`, once the rows that may test a threshold are known."""
     batch = take(rows.batch, witnesses.rows)
     scores = score_inputs(wrapper.model, inputs_for(wrapper, batch))
@@ -109,7 +134,7 @@ def certify_rows(
             wrapper.threshold, float(max_risk), float(delta), len(witnesses.strangers)
         )
         wrapper = wrapper.replace(last_promise=promise)
-    return wrapper, certificate
+    return Certification(wrapper, certificate, len(witnesses.rows), len(witnesses.strangers))
 
 
 def check_promise(promise: Promise, samples: list[Sample]) -> Verdict:

@@ -4,34 +4,10 @@ import dataclasses
 
 from dirwrap._checks import InputError, Progress
 from dirwrap.data.table import TableLike, as_table, open_for, with_schema
-from dirwrap.decisions.certification import certify_rows
-from dirwrap.decisions.samples import Witnesses, find_witnesses
-from dirwrap.decisions.thresholds import Certificate, check_risk
-from dirwrap.rows.labelled import Labelled
+from dirwrap.decisions.certification import Certification, certify_rows
+from dirwrap.decisions.samples import find_witnesses
+from dirwrap.decisions.thresholds import check_risk
 from dirwrap.wrapper.model import Wrapper
-
-
-@dataclasses.dataclass(frozen=True)
-class Certification:
-    """The result of trying to certify a threshold.
-
-    Attributes:
-        wrapper: With the threshold and its `promise`. If none passed, it rejects every row.
-        certificate: The threshold and its coverage, or else what the rows would support.
-        rows: How many rows tested it.
-        distinct_rows: The same, counting copies and groups once, and none that training has met.
-        notes: Remarks on the rows that were left out.
-    """
-
-    wrapper: Wrapper = dataclasses.field(repr=False)
-    certificate: Certificate
-    rows: int
-    distinct_rows: int
-    notes: tuple[str, ...] = ()
-
-    @property
-    def certified(self) -> bool:
-        return self.certificate.coverage > 0
 
 
 def certify_table(
@@ -68,21 +44,7 @@ def certify_table(
         notes.append(f"{chosen:,} rows that were not chosen at random are left out.")
     if trained := (rows.random & known.trained).sum():
         notes.append(f"{trained:,} rows that the wrapper was trained on are left out.")
-    result = certification(
+    result = certify_rows(
         with_schema(wrapper, reader), rows, witnesses, max_risk, delta, like_training=False
     )
     return dataclasses.replace(result, notes=tuple(notes))
-
-
-def certification(
-    wrapper: Wrapper,
-    rows: Labelled,
-    witnesses: Witnesses,
-    max_risk: float,
-    delta: float,
-    *,
-    like_training: bool,
-) -> Certification:
-    """Certify on the witnesses, and count them."""
-    found = certify_rows(wrapper, rows, witnesses, max_risk, delta, like_training=like_training)
-    return Certification(*found, len(witnesses.rows), len(witnesses.strangers))

@@ -21,13 +21,13 @@ from dirwrap.data.table import (
     with_features,
     with_schema,
 )
+from dirwrap.decisions.certification import Certification, certify_rows
 from dirwrap.decisions.samples import may_train, set_aside
 from dirwrap.decisions.thresholds import check_risk, fraction_threshold
 from dirwrap.metrics.rejection import rejection_metrics
 from dirwrap.rows.batch import Batch, take
 from dirwrap.rows.copies import is_first
 from dirwrap.rows.labelled import Labelled
-from dirwrap.workflows.certifying import Certification, certification
 from dirwrap.wrapper.fitting import MAX_FITTED_CLASSES, fit_rows, read_options
 from dirwrap.wrapper.model import Answer, Wrapper
 from dirwrap.wrapper.networks import MethodName
@@ -147,7 +147,7 @@ def fit_table(
         notes += ("most labels were not chosen at random, so these figures are not the pool's.",)
     result = Fit(wrapper, int(wrapper.label_counts.sum()), _summarise(wrapper), notes)
     if max_risk is not None and witnesses is not None:
-        found = certification(wrapper, rows, witnesses, max_risk, delta, like_training=True)
+        found = certify_rows(wrapper, rows, witnesses, max_risk, delta, like_training=True)
         return dataclasses.replace(result, wrapper=found.wrapper, certification=found)
     if reject is None:
         return result
