@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from dirwrap.cli import arguments, console
+from dirwrap.data.header import listing
 from dirwrap.data.parsing import CHOSEN_BY
-from dirwrap.data.schema import listing
 from dirwrap.workflows.choosing import choose_rows
 
 

@@ -92,6 +92,12 @@ def _typed_numbers(frame: pd.DataFrame) -> np.ndarray:
     return (values.to_numpy(np.float64) / np.where(percent, 100, 1)).reshape(frame.shape)
 
 
+def require_readable(column: pd.Series) -> None:
+    """Refuse a cell in which a spreadsheet shows an error, such as `#REF!`."""
+    errors = column.astype("str").str.fullmatch(r"#(REF!|N/A|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
+    require(column, ~errors.to_numpy(bool), "correct its formula, or empty the cell")
+
+
 def require(cells: pd.DataFrame | pd.Series, valid: np.ndarray, remedy: str) -> None:
     """Raise an error about the first cell that is not `valid`. The index holds row numbers."""
     if not valid.all():

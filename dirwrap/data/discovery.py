@@ -10,10 +10,11 @@ import pandas as pd
 
 from dirwrap._checks import MAX_CLASSES, InputError
 from dirwrap.data import cells
+from dirwrap.data.header import Header, listing
 from dirwrap.data.reader import Reader
-from dirwrap.data.schema import Columns, Header, Schema, listing
+from dirwrap.data.schema import Columns, Schema
 from dirwrap.data.sources import Piece, Source
-from dirwrap.data.text import DEFAULT_MODEL
+from dirwrap.data.text import DEFAULT_MODEL, pin_encoder
 from dirwrap.rows.class_map import class_weights
 
 
@@ -69,7 +70,8 @@ def with_features(reader: Reader, *, names: Sequence[str], encoder: str | None) 
             encoder = DEFAULT_MODEL
     if cells.key(schema.columns.label) in map(cells.key, names):
         raise InputError("The label is among the features, but new rows will lack it; remove it.")
-    schema = dataclasses.replace(schema, features=names, encoder=encoder)
+    pin = pin_encoder(encoder) if encoder else None
+    schema = dataclasses.replace(schema, features=names, encoder=encoder, encoder_pin=pin)
     return reader._replace(source=source, schema=schema)
 
 

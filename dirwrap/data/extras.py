@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dirwrap.data import cells, parsing
+from dirwrap.data.header import Header
 from dirwrap.data.reader import Reader
-from dirwrap.data.schema import Columns, Header
+from dirwrap.data.schema import Columns
 from dirwrap.data.sources import Source
 
 

@@ -11,9 +11,9 @@ import pandas as pd
 from dirwrap._checks import InputError
 from dirwrap.data import cells
 from dirwrap.data.atomic import check_destination, replacing
+from dirwrap.data.header import Header
 from dirwrap.data.parsing import CHOSEN_BY
 from dirwrap.data.reader import Reader
-from dirwrap.data.schema import Header
 from dirwrap.data.sheets import TABLE_SUFFIXES
 from dirwrap.data.sources import Source
 from dirwrap.data.writing import check_table_destination, write_table

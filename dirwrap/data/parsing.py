@@ -9,9 +9,10 @@ from scipy import special
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress
 from dirwrap.data import cells
-from dirwrap.data.schema import Header, Schema, listing
+from dirwrap.data.header import Header, listing
+from dirwrap.data.schema import Schema
 from dirwrap.data.sources import Piece
-from dirwrap.data.text import embed_text
+from dirwrap.data.text import embed_pinned
 from dirwrap.rows.batch import Mark, Output, as_features, hash_names
 from dirwrap.rows.provenance import ORDER_END
 
@@ -42,7 +43,8 @@ def read_labels(header: Header, schema: Schema) -> np.ndarray:
     """Class numbers, and -1 where the label is empty or there is no such column."""
     if schema.columns.label not in header:
         return np.full(len(header.frame), -1, np.int32)
-    return _class_numbers(header.column(schema.columns.label), schema.classes)
+    cells.require_readable(column := header.column(schema.columns.label))
+    return _class_numbers(column, schema.classes)
 
 
 def read_marks(header: Header) -> np.ndarray:
@@ -78,9 +80,9 @@ def read_names(header: Header, name: str, option: str) -> np.ndarray:
 def read_features(piece: Piece, schema: Schema, progress: Progress = iter) -> np.ndarray:
     """Float32 `[N, D]`, where `D` is 0 if the wrapper uses no features."""
     header = Header(piece.frame)
-    if schema.encoder:
+    if schema.encoder_pin:
         texts = header.column(schema.columns.text, "name the text's with --text")
-        return embed_text(map(cells.text, texts), model=schema.encoder, progress=progress)
+        return embed_pinned(map(cells.text, texts), schema.encoder_pin, progress)
     if not schema.features:
         return np.zeros((len(piece.frame), 0), np.float32)
     if piece.embeddings is not None:

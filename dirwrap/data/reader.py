@@ -7,7 +7,8 @@ import numpy as np
 
 from dirwrap._checks import InputError, Progress
 from dirwrap.data import parsing
-from dirwrap.data.schema import Header, Schema
+from dirwrap.data.header import Header
+from dirwrap.data.schema import Schema
 from dirwrap.data.sources import Piece, Source
 from dirwrap.rows.batch import Batch, join, take
 from dirwrap.rows.labelled import Labelled, gather_labelled, outline

@@ -13,8 +13,9 @@ from flax.core import FrozenDict
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress, Values
 from dirwrap.data import discovery, parsing
+from dirwrap.data.header import Header
 from dirwrap.data.reader import Reader
-from dirwrap.data.schema import Columns, Header, Schema
+from dirwrap.data.schema import Columns, Schema
 from dirwrap.data.sources import Source
 from dirwrap.rows.batch import MAX_FEATURES
 from dirwrap.rows.class_map import map_output

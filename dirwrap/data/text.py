@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,16 @@ def embed_text(
     means = [_pool(session, np.array([tokens[row] for row in rows])) for rows in progress(batches)]
     vectors = np.concatenate(means)[np.argsort(np.concatenate(batches))][: len(texts)]
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def pin_encoder(model: str) -> dict[str, Any]:
+    """JSON values that say which encoder this is, to save with a wrapper."""
+    return {"model": model}
+
+
+def embed_pinned(texts: Iterable[str], pin: Mapping[str, Any], progress: Progress) -> np.ndarray:
+    """`embed_text`, with the encoder that `pin_encoder` described."""
+    return embed_text(texts, model=pin["model"], progress=progress)
 
 
 def _pool(session: Any, ids: np.ndarray) -> np.ndarray:

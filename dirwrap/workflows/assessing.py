@@ -20,7 +20,7 @@ from dirwrap.assessment.overall import expected_cost, overall_accuracy
 from dirwrap.assessment.pool import Pool
 from dirwrap.assessment.ranks import rank_groups
 from dirwrap.data import extras
-from dirwrap.data.schema import listing
+from dirwrap.data.header import listing
 from dirwrap.data.table import Origin, TableLike, as_table, check_count, open_table
 from dirwrap.rows.provenance import Provenance, trace_labels
 from dirwrap.workflows.plain import Result

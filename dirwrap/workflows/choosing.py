@@ -16,9 +16,9 @@ from dirwrap.assessment import labelling
 from dirwrap.assessment.pool import Pool, host_generator, require_count
 from dirwrap.assessment.selection import Rule, Strategy, Target
 from dirwrap.data import cells, outputs
+from dirwrap.data.header import Header
 from dirwrap.data.parsing import CHOSEN_BY, ORDER
 from dirwrap.data.reader import Reader
-from dirwrap.data.schema import Header
 from dirwrap.data.table import TableLike, as_table, open_table
 from dirwrap.rows.batch import Batch, Mark
 from dirwrap.rows.provenance import complete_order, trace_labels

@@ -10,8 +10,8 @@ from jax import Array
 
 from dirwrap._checks import InputError, Progress
 from dirwrap.data import discovery
+from dirwrap.data.header import listing
 from dirwrap.data.reader import Reader
-from dirwrap.data.schema import listing
 from dirwrap.data.table import (
     Origin,
     TableLike,

@@ -1,0 +1,53 @@
+"""Find a table's columns by name."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from dirwrap._checks import InputError
+from dirwrap.data import cells
+
+
+class Header:
+    """Finds a table's columns, whatever their case and spacing."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(frame.columns):
+            self._positions.setdefault(cells.key(name), []).append(position)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(name) and cells.key(name) in self._positions
+
+    def position(self, name: str, remedy: str = "add it") -> int:
+        """Where the one column of that name is."""
+        if name not in self:
+            found = listing(map(str, self.frame.columns))
+            raise InputError(f"No column is named {name!r}, among {found}; {remedy}.")
+        position, *others = self._positions[cells.key(name)]
+        if others:
+            raise InputError(f"{len(others) + 1} columns are named {name!r}; keep one.")
+        return position
+
+    def column(self, name: str, remedy: str = "add it") -> pd.Series:
+        return self.frame.iloc[:, self.position(name, remedy)]
+
+    def columns(self, names: Iterable[str], remedy: str = "add it") -> pd.DataFrame:
+        return self.frame.iloc[:, [self.position(name, remedy) for name in names]]
+
+    def suffixes(self, prefix: str) -> list[str]:
+        """What follows `prefix` in the names that begin with it, in natural order."""
+        names = map(cells.spelling, self.frame.columns)
+        start = cells.key(prefix)
+        found = [
+            name[len(start) :] for name in names if start and cells.key(name).startswith(start)
+        ]
+        return sorted(found, key=cells.natural_order)
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    """The first few names, for a message."""
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
