@@ -44,11 +44,17 @@ def _model(command: Any) -> None:
 def _data(command: Any) -> None:
     command.add_argument("data", metavar="DATA", type=Path, help=_DATA)
     add = command.add_argument_group(
-        "columns (a wrapper remembers them; '' ignores one)"
+        "columns, by name or JMESPath expression (a wrapper remembers them; '' ignores one)"
     ).add_argument
     add("--label", metavar="NAME", help="the true class, empty where unknown (default: label)")
-    add("--prediction", metavar="NAME", help="the black box's class (default: prediction)")
-    add("--confidence", metavar="NAME", help="its probability (default: confidence)")
+    add("--unlabelled", metavar="TEXT", help="a label that means unknown, such as NA")
+    add(
+        "--prediction",
+        metavar="EXPR",
+        help="the black box's class or classes (default: prediction)",
+    )
+    add("--confidence", metavar="EXPR", help="their probabilities (default: confidence)")
+    add("--probability", metavar="NAME", help="the probability of one of two classes")
     add("--prob-prefix", metavar="TEXT", help="begins each class's column (default: prob_)")
     add("--emb-prefix", metavar="TEXT", help="begins each embedding column (default: emb_)")
     add("--text", metavar="NAME", help="text to embed (default: text)")
@@ -65,8 +71,14 @@ def _data(command: Any) -> None:
 
 
 def _classes(command: Any) -> None:
-    add = command.add_argument_group("classes").add_argument
-    add("--logits", action="store_true", help="the columns of each class hold logits")
+    group = command.add_argument_group("classes")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--logits", action="store_true", help="the black box's numbers are logits")
+    add("--log-probs", action="store_true", help="they are log-probabilities")
+    add("--votes", action="store_true", help="they are counts")
+    add = group.add_argument
+    add("--positive", metavar="CLASS", help="the class that --probability is of")
+    add("--cutoff", metavar="T", type=_share, help="answer that class from this probability up")
     add("--classes", metavar="A,B", type=_names, default=(), help="default: those that occur")
     add("--class-map", metavar="FILE", type=Path, help="a table of prediction and label pairs")
     add("--average", action="store_true", help="average mapped probabilities; do not sum them")
@@ -85,7 +97,7 @@ def _fit(command: Any) -> None:
     )
     _draws(command, "train through")
     add = command.add_mutually_exclusive_group().add_argument
-    add("--features", metavar="A,B", type=_names, default=(), help="numeric columns to learn from")
+    add("--features", metavar="A,B", type=_names, default=(), help="columns to learn from")
     add("--encoder", metavar="MODEL", help="a Hugging Face ONNX model, or a folder, for the text")
     threshold = command.add_mutually_exclusive_group()
     threshold.add_argument("--reject", metavar="F", type=_share, help="reject this share of rows")

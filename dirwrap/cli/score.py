@@ -23,4 +23,6 @@ def run(options: Namespace) -> int:
         print(f"Scored {rows:,} rows. For decisions, fit with --reject or --max-risk.")
     else:
         print(f"Scored {rows:,} rows, and rejected {rejected:,} ({rejected / rows:.1%}).")
+    if result.unanswered:
+        print(f"{result.unanswered:,} rows have no answer among the classes.")
     return 0

@@ -1,77 +1,270 @@
 """Work out the schema of data that no wrapper has seen."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from dirwrap._checks import MAX_CLASSES, InputError
-from dirwrap.data import cells
-from dirwrap.data.header import Header, listing
+from dirwrap._checks import InputError
+from dirwrap.data import advice, cells, evidence, features, layouts, lists
+from dirwrap.data.classes import (
+    Pairs,
+    check_missing_labels,
+    count_names,
+    distinct,
+    map_weights,
+    on_list,
+    read_class_map,
+    union,
+)
+from dirwrap.data.fields import Fields
+from dirwrap.data.header import listing
+from dirwrap.data.layouts import Layout
+from dirwrap.data.parsing import class_numbers
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns, Schema
 from dirwrap.data.sources import Piece, Source
 from dirwrap.data.text import DEFAULT_MODEL, pin_encoder
-from dirwrap.rows.class_map import class_weights
 
 
 def discover(
     source: Source,
     columns: Columns,
     *,
-    logits: bool = False,
+    scale: str = "plain",
     classes: Sequence[str] = (),
     class_map: Source | None = None,
     average: bool = False,
+    positive: str | None = None,
+    cutoff: float | None = None,
 ) -> Reader:
     """Find the black box's output and the classes. `classes`, if given, are all that may occur."""
-    pairs = [] if class_map is None else _read_class_map(class_map)
-    with source.naming_errors():
-        pieces = source.pieces(columns.is_header)
-        first = next(pieces)
-        output = _find_output(Header(first.frame), columns, logits)
-        box_classes = Header(first.frame).suffixes(columns.prob_prefix)
-        predicted, labels = Counter[str](), Counter[str]()
-        for piece in itertools.chain([first], () if box_classes and not pairs else pieces):
-            header = Header(piece.frame)
-            for counts, name in (predicted, columns.prediction), (labels, columns.label):
-                counts.update(_count_names(header, name))
-        pieces.close()
-
-        if pairs:
-            box_classes = box_classes or _distinct(predicted + Counter(key for key, _ in pairs))
-            classes = classes or _distinct(labels + Counter(name for _, name in pairs if name))
-        elif box_classes:
-            spelt = {cells.key(name): name for name in _distinct(predicted + labels)}
-            box_classes = [spelt.get(cells.key(name), name) for name in box_classes]
-            classes = box_classes = list(classes or box_classes)
-        else:
-            classes = box_classes = list(classes or _union(predicted, labels, source.is_archive))
-        if not 2 <= len(set(map(cells.key, classes))) == len(classes):
+    pairs = [] if class_map is None else read_class_map(class_map)
+    with source.naming_errors(), contextlib.closing(source.pieces(columns.is_header)) as pieces:
+        first = Fields(next(pieces).frame)
+        layout, notes = _find_layout(first, columns, scale, classes, pairs)
+        if (positive is not None or cutoff is not None) and layout.output != "probability":
             raise InputError(
-                f"Its classes are {listing(classes)}; give two or more, each once, as one "
-                "probability column a class or with --classes."
+                "--positive and --cutoff are about one column; name it with --probability."
             )
-        weights = _weights(pairs, box_classes, classes, average) if pairs else None
-    return Reader(source, Schema(columns, classes, box_classes, output), weights)
+        columns = layout.columns
+        if cutoff is not None:
+            columns = dataclasses.replace(columns, prediction="")
+        stated = first.column(columns.prediction) if columns.prediction in first else None
+        numbers = layouts.sample_numbers(first, layout)
+        scale = layouts.check_scale(numbers, layout, scale)
+        if layout.output == "list":
+            seen = [key for key, _ in pairs] or layouts.some_names(first, columns)
+            own = () if pairs else classes
+            layout = layout._replace(box_classes=own or layouts.list_classes(numbers, seen, stated))
+        rest = () if layout.box_classes and not pairs else (Fields(one.frame) for one in pieces)
+        answers, labels = _tally_names(
+            itertools.chain([first], rest), layout._replace(columns=columns)
+        )
+        if positive is not None and not pairs:
+            answers[positive] += 1
+        classes, box_classes = _choose_classes(layout, answers, labels, classes, pairs, source)
+        class_columns = layout.class_columns
+        if class_columns:
+            by_key = dict(zip(map(cells.key, layout.box_classes), class_columns, strict=True))
+            class_columns = [by_key.get(cells.key(name), name) for name in box_classes]
+        schema = Schema(columns, classes, box_classes, layout.output, scale, class_columns)
+        if layout.output == "probability":
+            positive = _positive(box_classes, positive, numbers, stated)
+            schema = dataclasses.replace(schema, positive=positive, cutoff=cutoff)
+        elif layout.output == "confidence" and stated is not None and scale == "plain":
+            _refuse_a_fixed_class(columns, numbers, stated)
+        if layout.output in ("probability", "probabilities", "list") and cutoff is None:
+            schema = _with_stated_answers(first, schema, stated)
+        weights = map_weights(pairs, box_classes, classes, average=average) if pairs else None
+    return Reader(source, schema, weights, notes)
+
+
+def _find_layout(
+    first: Fields, columns: Columns, scale: str, classes: Sequence[str], pairs: Pairs
+) -> tuple[Layout, tuple[str, ...]]:
+    """The layout, and a note if it leaves numbers unread that seem to be the black box's."""
+    seen = [key for key, _ in pairs] or classes or layouts.some_names(first, columns)
+    try:
+        layout = layouts.find_layout(first, columns, seen)
+    except layouts.NoAnswers as error:
+        options = advice.suggest(first.frame, columns)
+        if options.keys() & {"prediction", "probability"}:
+            raise InputError(
+                f"{error}; it seems to need {_checked(first, columns, options)}"
+            ) from None
+        raise InputError(
+            f"{error}; name the black box's with --prediction, --probability or --prob-prefix."
+        ) from None
+    if layout.output != "class":
+        return layout, ()
+    options = advice.suggest(first.frame, columns) if columns.confidence else {}
+    options.pop("label", None)
+    if scale != "plain":
+        remedy = advice.spell(options) or "--confidence, --probability or --prob-prefix"
+        raise InputError(f"No option names the black box's numbers; use {remedy}")
+    note = f"only the black box's class is read; for its numbers, try {advice.spell(options)}"
+    return layout, (note,) if options else ()
+
+
+def _checked(first: Fields, columns: Columns, options: dict[str, str]) -> str:
+    """Advice, without a lone number if the other options would find one for each class."""
+    named: dict[str, str] = {
+        name: options[name] for name in ("label", "prediction") if name in options
+    }
+    columns = dataclasses.replace(columns, **named)
+    with contextlib.suppress(InputError):
+        layout = layouts.find_layout(first, columns, layouts.some_names(first, columns))
+        if layout.output in ("probabilities", "list"):
+            return advice.spell(named)
+    return advice.spell(options)
+
+
+def _tally_names(pieces: Iterable[Fields], layout: Layout) -> tuple[Counter[str], Counter[str]]:
+    """How often each name is an answer, and a label."""
+    answers, labels, columns = Counter[str](), Counter[str](), layout.columns
+    for fields in pieces:
+        if layout.output == "ranked":
+            answers += count_names(lists.read_entries(fields, columns, "ranked").names)
+        elif columns.prediction in fields:
+            answers += count_names(fields.column(columns.prediction))
+        if columns.label in fields:
+            labels += count_names(fields.column(columns.label))
+    for counts in answers, labels:
+        for name in [name for name in counts if cells.key(name) == cells.key(columns.unlabelled)]:
+            del counts[name]
+    return answers, labels
+
+
+def _choose_classes(
+    layout: Layout,
+    answers: Counter[str],
+    labels: Counter[str],
+    listed: Sequence[str],
+    pairs: Pairs,
+    source: Source,
+) -> tuple[list[str], list[str]]:
+    """The user's classes, and the black box's."""
+    box_classes = list(layout.box_classes)
+    if pairs:
+        theirs, ours = (Counter(filter(None, side)) for side in zip(*pairs, strict=True))
+        if not listed:
+            check_missing_labels(labels, [*ours, *answers])
+        classes = list(listed) or distinct(labels + ours)
+        if not box_classes:
+            known = set(map(cells.key, [*theirs, *listed]))
+            kept = Counter({name: n for name, n in answers.items() if cells.key(name) in known})
+            kept = kept if listed else on_list(answers, labels, [*theirs, *ours])
+            box_classes = distinct(kept + theirs)
+    elif box_classes:
+        spelt = {cells.key(name): name for name, _ in (answers + labels).most_common()[::-1]}
+        classes = box_classes = list(listed) or [spelt.get(cells.key(n), n) for n in box_classes]
+    else:
+        classes = list(listed) or union(answers, labels, numbered=source.is_archive)
+        box_classes = classes
+    if not 2 <= len(set(map(cells.key, classes))) == len(classes):
+        raise InputError(
+            f"Its classes are {listing(classes) or 'unknown'}; give two or more, each once, as one "
+            "probability column a class or with --classes."
+        )
+    return classes, box_classes
+
+
+def _positive(
+    classes: Sequence[str], given: str | None, numbers: np.ndarray, stated: pd.Series | None
+) -> str:
+    """The class that a lone probability belongs to."""
+    if len(classes) != 2:
+        raise InputError(
+            f"--probability is for two classes, but there are {listing(classes)}; correct them or "
+            "--positive, or use --confidence if it is the predicted class's."
+        )
+    chances = numbers[:, 0] if numbers.size else np.zeros(0)
+    cut = None if stated is None else layouts.cut_class(chances, stated)
+    if given is None:
+        if found := layouts.positive_class(classes, chances, stated):
+            return found
+        raise InputError(
+            f"The probability may be of either of {listing(classes)}; say which with --positive."
+        )
+    if cut and cells.key(cut) != cells.key(given):
+        remedy = advice.spell({"positive": cut})
+        raise InputError(f"The answer is {cut!r} where the probability is high; use {remedy}")
+    for name in classes:
+        if cells.key(name) == cells.key(given):
+            return name
+    raise InputError(f"--positive is {given!r}; use one of {listing(classes)}.")
+
+
+def _refuse_a_fixed_class(columns: Columns, numbers: np.ndarray, stated: pd.Series) -> None:
+    if (numbers < 0.495).any() and (above := layouts.cut_class(numbers[:, 0], stated)):
+        remedy = advice.spell({"probability": columns.confidence, "positive": above})
+        raise InputError(
+            f"{columns.confidence} is always the probability of {above!r}; use {remedy}"
+        )
+
+
+def _with_stated_answers(first: Fields, schema: Schema, stated: pd.Series | None) -> Schema:
+    """Note what a column of answers adds to the numbers, and miss none that has another name."""
+    columns = schema.columns
+    by_numbers = dataclasses.replace(schema, columns=dataclasses.replace(columns, prediction=""))
+    if stated is not None:
+        theirs, ours = (
+            class_numbers(stated, one, answers=True) for one in (schema.box_classes, schema.classes)
+        )
+        if np.sum(ours >= 0) > np.sum(theirs >= 0):
+            return dataclasses.replace(schema, needs_prediction=True, predicts_user_classes=True)
+        if (theirs < 0).all() and (found := list(count_names(stated))):
+            raise InputError(
+                f"Its answers, such as {listing(found, 3)}, are not the classes of its numbers, "
+                f"{listing(schema.box_classes, 3)}; pair those with yours in a --class-map."
+            )
+        return dataclasses.replace(schema, needs_prediction=_differs(first, by_numbers, theirs))
+    for name in map(str, first.frame.columns if columns.prediction else ()):
+        if layouts.ANSWER_NAME.search(cells.key(name)) and not columns.has_role(name):
+            theirs = class_numbers(first.column(name), schema.box_classes, answers=True)
+            if (
+                np.mean(theirs >= 0) > 0.9
+                and name not in schema.class_columns
+                and _differs(first, by_numbers, theirs)
+            ):
+                remedy = advice.spell({"prediction": name})
+                raise InputError(f"{name} is not always the most probable class; add {remedy}")
+    return schema
+
+
+def _differs(first: Fields, by_numbers: Schema, stated: np.ndarray) -> bool:
+    """Whether some stated class is less probable than another."""
+    answered = stated >= 0
+    p = evidence.read_output(Fields(first.frame[answered]), by_numbers).probabilities
+    assert p is not None
+    return bool((p[np.arange(len(p)), stated[answered]] < p.max(axis=1)).any())
 
 
 def with_features(reader: Reader, *, names: Sequence[str], encoder: str | None) -> Reader:
     """Choose the features: those asked for, or else embeddings, or else text, or else none."""
     source, schema, *_ = reader
-    if not (names or encoder):
+    if cells.key(schema.columns.label) in map(cells.key, names):
+        raise InputError("The label is among the features, but new rows will lack it; remove it.")
+    encodings = None
+    if names and source.embeddings is None:
+        with source.naming_errors():
+            pieces = (Fields(piece.frame) for piece in source.pieces(schema.columns.is_header))
+            encodings = features.learn_encodings(pieces, names)
+    elif not (names or encoder):
         source = beside(reader)
         first = next(reader._replace(source=source).each(lambda piece: piece))
         names = _embedding_columns(first, schema.columns)
-        if not names and schema.columns.text in Header(first.frame):
+        if not names and schema.columns.text in Fields(first.frame):
             encoder = DEFAULT_MODEL
-    if cells.key(schema.columns.label) in map(cells.key, names):
-        raise InputError("The label is among the features, but new rows will lack it; remove it.")
     pin = pin_encoder(encoder) if encoder else None
-    schema = dataclasses.replace(schema, features=names, encoder=encoder, encoder_pin=pin)
+    schema = dataclasses.replace(
+        schema, features=names, encodings=encodings, encoder=encoder, encoder_pin=pin
+    )
     return reader._replace(source=source, schema=schema)
 
 
@@ -82,101 +275,14 @@ def beside(reader: Reader) -> Source:
     if source.embeddings is not None or sibling is None or not sibling.is_file():
         return source
     first = next(reader.each(lambda piece: piece))
-    named = schema.features and schema.features[0] in Header(first.frame)
+    named = schema.features and schema.features[0] in Fields(first.frame)
     own = named or _embedding_columns(first, schema.columns)
     return source if own else source._replace(embeddings=sibling)
 
 
 def _embedding_columns(piece: Piece, columns: Columns) -> list[str]:
-    header = Header(piece.frame)
+    header = Fields(piece.frame)
     if piece.embeddings is not None:
         return [f"{columns.emb_prefix}{i}" for i in range(piece.embeddings.shape[1])]
     numbered = [columns.emb_prefix + i for i in header.suffixes(columns.emb_prefix) if i.isdigit()]
     return numbered or ["embedding"] * ("embedding" in header)
-
-
-def _find_output(header: Header, columns: Columns, logits: bool) -> str:
-    if header.suffixes(columns.prob_prefix):
-        return "logits" if logits else "probabilities"
-    if logits:
-        raise InputError(f"No column begins with {columns.prob_prefix!r}; use --prob-prefix.")
-    remedy = "name the black box's with --prediction or --prob-prefix"
-    first = header.column(columns.prediction, remedy).head(1)
-    remedy = f"give one class there, or one column a class, such as {columns.prob_prefix}cat"
-    cells.require(first, np.array([pd.api.types.is_scalar(first.iloc[0])]), remedy)
-    return "confidence" if columns.confidence in header else "class"
-
-
-def _count_names(header: Header, column: str) -> Counter[str]:
-    counts = Counter[str]()
-    if column in header:
-        codes, names = cells.spellings(header.column(column))
-        for name, count in zip(names, np.bincount(codes), strict=True):
-            counts[name] += count * bool(name)
-    return +counts
-
-
-def _distinct(counts: Counter[str]) -> list[str]:
-    """One name for each class, in natural order. The commonest spelling wins."""
-    names = {cells.key(name): name for name in sorted(counts, key=lambda n: (counts[n], n))}
-    if len(names) > MAX_CLASSES:
-        raise InputError(f"It has {len(names)} classes; at most {MAX_CLASSES} are allowed.")
-    return sorted(names.values(), key=cells.natural_order)
-
-
-def _union(predicted: Counter[str], labels: Counter[str], numbered: bool) -> list[str]:
-    if numbered:
-        count = max(2, 1 + max(map(int, predicted + labels), default=0))
-        return _distinct(Counter(map(str, range(min(count, MAX_CLASSES + 1)))))
-    if "-1" in labels and "-1" not in predicted:
-        raise InputError("Some labels are -1; leave unknown labels empty, or use --classes.")
-    if labels and set(map(cells.key, labels)).isdisjoint(map(cells.key, predicted)):
-        raise InputError(
-            f"No label, such as {listing(labels, 3)}, is ever predicted, as are "
-            f"{listing(predicted, 3)}; pair them with --class-map, or list all with --classes."
-        )
-    classes = _distinct(predicted + labels)
-    # A language model's answers vary in this way, but so may the names of distinct classes.
-    bare: dict[str, str] = {}
-    for name in classes:
-        if (twin := bare.setdefault(cells.key(name).strip(".\"'"), name)) != name:
-            raise InputError(
-                f"Both {twin!r} and {name!r} occur; spell the class one way, pair them with "
-                "--class-map, or list both with --classes."
-            )
-    return classes
-
-
-def _read_class_map(source: Source) -> list[tuple[str, str]]:
-    with source.naming_errors():
-        remedy = "head the black box's classes 'prediction', and yours 'label'"
-        return [
-            (cells.spelling(theirs), cells.spelling(ours))
-            for piece in source.pieces(Columns().is_header)
-            for theirs, ours in Header(piece.frame).columns(("prediction", "label"), remedy).values
-        ]
-
-
-def _weights(
-    pairs: Sequence[tuple[str, str]],
-    box_classes: Sequence[str],
-    classes: Sequence[str],
-    average: bool,
-) -> np.ndarray:
-    theirs, ours = ({cells.key(n): i for i, n in enumerate(x)} for x in (box_classes, classes))
-    listed = {cells.key(name) for name, _ in pairs}
-    # A class of the same name needs no entry.
-    pairs = [*pairs, *((name, name) for name in theirs.keys() & ours.keys() - listed)]
-    if missing := [name for name in box_classes if cells.key(name) not in listed | ours.keys()]:
-        raise InputError(
-            f"The class map lacks {listing(missing)}; add it, with an empty label for none."
-        )
-    matrix = np.zeros((len(theirs), len(ours)))
-    for source, target in pairs:
-        if cells.key(source) not in theirs or (target and cells.key(target) not in ours):
-            raise InputError(
-                f"The class map's {source!r} or {target!r} is not a class; correct it."
-            )
-        if target:
-            matrix[theirs[cells.key(source)], ours[cells.key(target)]] = 1
-    return class_weights(matrix, average=average)

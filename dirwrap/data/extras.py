@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dirwrap._checks import InputError
 from dirwrap.data import cells, parsing
-from dirwrap.data.header import Header
+from dirwrap.data.fields import Fields
+from dirwrap.data.header import listing
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns
 from dirwrap.data.sources import Source
@@ -13,7 +15,7 @@ from dirwrap.data.sources import Source
 
 def values(reader: Reader, column: str) -> tuple[np.ndarray, list[str]]:
     """Each row's position among a column's values, and those values. Empty cells share one."""
-    spelt = reader.gather(lambda piece: cells.spelt(Header(piece.frame).column(column)))
+    spelt = reader.gather(lambda piece: cells.spelt(Fields(piece.frame).column(column)))
     spellings, codes = np.unique(spelt, return_inverse=True)
     _, first, merged = np.unique(
         [cells.key(name) for name in spellings], return_index=True, return_inverse=True
@@ -22,9 +24,16 @@ def values(reader: Reader, column: str) -> tuple[np.ndarray, list[str]]:
 
 
 def other_predictions(reader: Reader, column: str) -> np.ndarray:
-    """A second black box's classes, which must be named as the user's are."""
+    """A second black box's classes, named as the user's are. No answer is a class after those."""
     classes = reader.schema.classes
-    return reader.gather(lambda piece: parsing.read_predicted(Header(piece.frame), column, classes))
+    found = reader.gather(
+        lambda piece: parsing.class_numbers(
+            Fields(piece.frame).column(column), classes, answers=True
+        )
+    )
+    if (found < 0).all():
+        raise InputError(f"{column} holds none of the classes {listing(classes)}; name another.")
+    return np.where(found < 0, len(classes), found)
 
 
 def class_titles(reader: Reader) -> list[str]:
@@ -42,10 +51,8 @@ def costs(source: Source, classes: Sequence[str]) -> np.ndarray:
     matrix = 1 - np.eye(len(classes))
     with source.naming_errors():
         for piece in source.pieces(Columns().is_header):
-            header = Header(piece.frame)
-            pair = [
-                parsing.read_predicted(header, name, classes) for name in ("prediction", "label")
-            ]
+            header = Fields(piece.frame)
+            pair = [parsing.read_classes(header, name, classes) for name in ("prediction", "label")]
             matrix[*pair] = cost = cells.numbers(header.columns(["cost"]))[:, 0]
             cells.require(
                 header.column("cost"), matrix[*pair] == cost, "its pair has another; keep one"

@@ -1,19 +1,25 @@
 """A source of data together with the way to read it. It yields batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from dirwrap._checks import InputError, Progress
 from dirwrap.data import parsing
-from dirwrap.data.header import Header
+from dirwrap.data.evidence import read_output
+from dirwrap.data.fields import Fields
+from dirwrap.data.header import listing
 from dirwrap.data.schema import Schema
 from dirwrap.data.sources import Piece, Source
 from dirwrap.rows.batch import Batch, join, take
 from dirwrap.rows.labelled import Labelled, gather_labelled, outline
 
 T = TypeVar("T")
+
+# Small language models miss the list more often than not, so only far more than that is an error.
+_MOST_UNANSWERED = 0.75
+_FEWEST_ROWS = 20
 
 
 class Reader(NamedTuple):
@@ -22,6 +28,16 @@ class Reader(NamedTuple):
     source: Source
     schema: Schema
     class_map: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+    def check_answers(self, unanswered: int, rows: int) -> None:
+        """Refuse a table in which the black box hardly ever gives one of the classes."""
+        if rows >= _FEWEST_ROWS and unanswered > _MOST_UNANSWERED * rows:
+            raise InputError(
+                f"{self.source.name}: {unanswered:,} of its {rows:,} rows have no answer among the "
+                f"classes {listing(self.schema.box_classes)}; check that --prediction names the "
+                "black box's answers, or fit with a --class-map that pairs them with the classes."
+            )
 
     def each(self, read: Callable[[Piece], T]) -> Iterator[T]:
         """Apply `read` to piece after piece."""
@@ -36,29 +52,29 @@ class Reader(NamedTuple):
 
     def unlabelled(self, piece: Piece, progress: Progress = iter) -> Batch:
         """A piece's features and output, whatever its other columns hold."""
-        output = parsing.read_output(Header(piece.frame), self.schema)
+        output = read_output(Fields(piece.frame), self.schema)
         return Batch.of(parsing.read_features(piece, self.schema, progress), output)
 
     def outline(self) -> Batch:
         """The `outline` of all rows."""
-        return self.gather(lambda piece: outline(self._featureless(piece), self.class_map))
+        return self._join_outlines(self.each(lambda piece: self._outline(self._featureless(piece))))
 
     def labelled(self, progress: Progress = iter) -> tuple[Batch, Labelled]:
         """The `outline` of all rows, and the labelled rows in full. No other row is embedded."""
 
-        def read(piece: Piece) -> tuple[Batch, Batch | None]:
+        def read(piece: Piece) -> tuple[tuple[Batch, int], Batch | None]:
             remedy = "add labels, or name them with --label"
-            Header(piece.frame).position(self.schema.columns.label, remedy)
+            Fields(piece.frame).require(self.schema.columns.label, remedy)
             batch, full = self._featureless(piece), None
             if (known := batch.labels >= 0).any():
                 features = parsing.read_features(piece.among(known), self.schema, progress)
                 full = take(batch, known)._replace(features=features)
-            return outline(batch, self.class_map), full
+            return self._outline(batch), full
 
         outlines, parts = zip(*self.each(read), strict=True)
         if not any(parts):
             raise InputError(f"{self.source.name}: No row has a label; label some rows first.")
-        table = join(outlines)
+        table = self._join_outlines(outlines)
         return table, gather_labelled(table, join([part for part in parts if part]))
 
     def chosen(self, mask: np.ndarray, progress: Progress = iter) -> Batch:
@@ -72,15 +88,25 @@ class Reader(NamedTuple):
 
         return join([part for part in self.each(read) if part])
 
+    def _outline(self, batch: Batch) -> tuple[Batch, int]:
+        # Rows that the class map drops are the user's choice, so they are not counted here.
+        return outline(batch, self.class_map), int(np.sum(batch.output.predicted < 0))
+
+    def _join_outlines(self, parts: Iterable[tuple[Batch, int]]) -> Batch:
+        outlines, unanswered = zip(*parts, strict=True)
+        table = join(outlines)
+        self.check_answers(sum(unanswered), table.size)
+        return table
+
     def _featureless(self, piece: Piece) -> Batch:
-        header, columns, index = Header(piece.frame), self.schema.columns, piece.frame.index
+        fields, columns, index = Fields(piece.frame), self.schema.columns, piece.frame.index
         return Batch(
             features=np.zeros((len(index), 0), np.float32),
-            output=parsing.read_output(header, self.schema),
-            labels=parsing.read_labels(header, self.schema),
-            ids=parsing.read_names(header, columns.id, "--id"),
-            groups=parsing.read_names(header, columns.group, "--group"),
-            marks=parsing.read_marks(header),
-            order=parsing.read_order(header),
+            output=read_output(fields, self.schema),
+            labels=parsing.read_labels(fields, self.schema),
+            ids=parsing.read_names(fields, columns.id, "--id"),
+            groups=parsing.read_names(fields, columns.group, "--group"),
+            marks=parsing.read_marks(fields),
+            order=parsing.read_order(fields),
             row_numbers=index.to_numpy(),
         )

@@ -13,7 +13,8 @@ from flax.core import FrozenDict
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress, Values
 from dirwrap.data import discovery, parsing
-from dirwrap.data.header import Header
+from dirwrap.data.features import count_columns
+from dirwrap.data.fields import Fields
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns, Schema
 from dirwrap.data.sources import Source
@@ -35,18 +36,23 @@ class Table:
 
     Attributes:
         data: A DataFrame, or the path of a table or an `.npz`.
-        label, prediction, confidence, text: Names of columns, by default these. `""` ignores one.
+        label, prediction, confidence, text: Names of columns, by default these, or else JMESPath
+            expressions. `""` ignores one.
+        probability: A column with the probability of one of two classes.
+        unlabelled: A label that means "unknown".
         prob_prefix, emb_prefix: How the columns of each class, and of the embedding, begin.
         id: A column that names each row. Rows with one name are the same row.
         group: A column that says which rows belong together, such as one customer's.
         embeddings: `[N, D]` numbers with a row for each of the table's, or the path of an `.npy`.
         encoding: Of text files, read or written.
-        logits: Whether the columns of each class hold logits.
+        logits, log_probs, votes: Whether the black box's numbers are logits, log-probabilities or
+            counts.
+        positive, cutoff: The class that `probability` is of, and where it becomes the answer.
         classes: All the classes. The default is those that occur.
         class_map: From the black box's class names to yours, or to `None`. It may also be a table
             with the columns `prediction` and `label`.
         average: Average the probabilities that map to one class, instead of summing them.
-        features: Numeric columns to learn from.
+        features: Columns to learn from. They may hold categories, and have gaps.
         encoder: A Hugging Face ONNX model or a folder, to embed the text with.
 
     Example:
@@ -62,6 +68,8 @@ class Table:
     prediction: str | None = None
     confidence: str | None = None
     text: str | None = None
+    probability: str | None = None
+    unlabelled: str | None = None
     prob_prefix: str | None = None
     emb_prefix: str | None = None
     id: str | None = None
@@ -69,6 +77,10 @@ class Table:
     embeddings: Values | None = None
     encoding: str = "utf-8"
     logits: bool = False
+    log_probs: bool = False
+    votes: bool = False
+    positive: object = None
+    cutoff: float | None = None
     classes: Sequence[object] = ()
     class_map: Mapping[object, object] | Origin | None = None
     average: bool = False
@@ -98,12 +110,17 @@ TableLike: TypeAlias = Table | Origin
 
 
 class TableArrays(NamedTuple):
-    """A table as `fit`, `score` and `certify` take it. `classes` names the class numbers."""
+    """A table as `fit`, `score` and `certify` take it. `classes` names the class numbers.
+
+    `answers` are the black box's classes, or -1 for none. Where one is not the most probable class,
+    use the workflows: the functions of arrays judge the most probable.
+    """
 
     embeddings: np.ndarray
     predictions: np.ndarray
     labels: np.ndarray
     classes: list[str]
+    answers: np.ndarray
 
 
 def read_table(table: TableLike, *, progress: Progress = iter) -> TableArrays:
@@ -118,12 +135,13 @@ def read_table(table: TableLike, *, progress: Progress = iter) -> TableArrays:
     batch, labels = reader.gather(
         lambda piece: (
             reader.unlabelled(piece, progress),
-            parsing.read_labels(Header(piece.frame), reader.schema),
+            parsing.read_labels(Fields(piece.frame), reader.schema),
         )
     )
     classes = list(reader.schema.classes)
-    p = map_output(batch.output, reader.class_map).as_probabilities(len(classes))
-    return TableArrays(batch.features, p, labels, classes)
+    output = map_output(batch.output, reader.class_map)
+    p = output.as_probabilities(len(classes))
+    return TableArrays(batch.features, p, labels, classes, output.predicted)
 
 
 def as_table(table: TableLike) -> Table:
@@ -138,14 +156,20 @@ def open_table(table: Table, *, may_lack_labels: bool = False) -> Reader:
     reader = discovery.discover(
         table.source(),
         _columns(Columns(), table),
-        logits=table.logits,
+        scale=_scale(table),
+        positive=None if table.positive is None else str(table.positive),
+        cutoff=table.cutoff,
         classes=[str(name) for name in table.classes],
         class_map=None if class_map is None else table.source(class_map),
         average=table.average,
     )
     # A misspelt name must not pass for an optional column that is absent.
     names = table.prediction, table.confidence, table.text, None if may_lack_labels else table.label
-    next(reader.each(lambda piece: Header(piece.frame).columns(filter(None, names), "correct it")))
+    next(
+        reader.each(
+            lambda piece: Fields(piece.frame.head(1)).columns(filter(None, names), "correct it")
+        )
+    )
     return reader
 
 
@@ -155,13 +179,14 @@ def with_features(reader: Reader, table: Table) -> Reader:
         raise InputError("Both features and an encoder are named; learn from one of them.")
     names = [table.features] if isinstance(table.features, str) else list(map(str, table.features))
     reader = discovery.with_features(reader, names=names, encoder=table.encoder)
-    check_count(reader, len(reader.schema.features), "features", MAX_FEATURES)
+    width = count_columns(reader.schema.features, reader.schema.encodings or {})
+    check_count(reader, width, "features", MAX_FEATURES)
     return reader
 
 
 def open_for(wrapper: Wrapper, table: Table) -> Reader:
     """Read a table as the wrapper's own was read, but for the columns that it names."""
-    by_name = table.logits or len(table.classes) or len(table.features) or table.encoder
+    by_name = len(table.classes) or len(table.features) or table.encoder
     if (by_name or table.class_map is not None) and "schema" not in wrapper.metadata:
         raise InputError(
             "A wrapper fitted to arrays knows its classes and features by number; to read them by "
@@ -170,8 +195,14 @@ def open_for(wrapper: Wrapper, table: Table) -> Reader:
     source = table.source()
     if saved := wrapper.metadata.get("schema"):
         schema = Schema(**{**saved, "columns": _columns(Columns(**saved["columns"]), table)})
+        if table.prob_prefix:
+            schema = dataclasses.replace(schema, class_columns=())
+        if table.probability and schema.output not in ("probability", "list"):
+            raise InputError(
+                "The wrapper was not fitted to one probability; fit it with --probability."
+            )
     else:
-        schema = _numbered_schema(wrapper, source, _columns(Columns(), table))
+        schema = _numbered_schema(wrapper, table)
     reader = Reader(source, schema, wrapper.class_map)
     return reader._replace(source=discovery.beside(reader)) if schema.features else reader
 
@@ -188,6 +219,15 @@ def check_count(reader: Reader, count: int, things: str, most: int) -> None:
         raise InputError(f"{reader.source.name}: It has {count:,} {things}; the limit is {most:,}.")
 
 
+def _scale(table: Table) -> str:
+    given = {"logits": table.logits, "log": table.log_probs, "counts": table.votes}
+    if sum(given.values()) > 1:
+        raise InputError("The numbers cannot be more than one of logits, log_probs and votes.")
+    if table.cutoff is not None and not 0 <= table.cutoff <= 1:
+        raise InputError(f"cutoff is {table.cutoff}; use a probability.")
+    return next((name for name, chosen in given.items() if chosen), "plain")
+
+
 def _resolve(origin: Origin) -> Path | pd.DataFrame:
     if not isinstance(origin, pd.DataFrame | str | os.PathLike):
         raise InputError(f"The table is a {type(origin).__name__}; give a DataFrame or a path.")
@@ -199,10 +239,12 @@ def _columns(columns: Columns, table: Table) -> Columns:
     return dataclasses.replace(columns, **{k: v for k, v in given.items() if v is not None})
 
 
-def _numbered_schema(wrapper: Wrapper, source: Source, columns: Columns) -> Schema:
+def _numbered_schema(wrapper: Wrapper, table: Table) -> Schema:
     """For a wrapper fitted to arrays, which knows classes and features by number."""
     counts = wrapper.num_classes, wrapper.num_box_classes
     classes, box_classes = (list(map(str, range(count))) for count in counts)
-    output = discovery.discover(source, columns, classes=box_classes).schema.output
-    features = [f"{columns.emb_prefix}{i}" for i in range(wrapper.num_features)]
-    return Schema(columns, classes, box_classes, output, features)
+    schema = open_table(
+        dataclasses.replace(table, classes=box_classes), may_lack_labels=True
+    ).schema
+    features = [f"{schema.columns.emb_prefix}{i}" for i in range(wrapper.num_features)]
+    return dataclasses.replace(schema, classes=classes, features=features)

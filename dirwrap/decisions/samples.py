@@ -113,10 +113,14 @@ def _witnesses(rows: Labelled, usable: np.ndarray, related: np.ndarray) -> Witne
             "mate of one; certify on fresh rows."
         )
     groups = rows.group_firsts()
-    # The table may be sorted, so the row that speaks for its copies or its group is a random one.
-    strangers = np.random.default_rng(0).permutation(np.flatnonzero(usable & ~related))
-    for firsts in rows.copies.originals, groups:
-        strangers = strangers[is_first(first_equal(firsts[strangers]))]
+    originals, labels = rows.copies.originals, rows.batch.labels
+    strangers, rng = np.flatnonzero(usable & ~related), np.random.default_rng(0)
+    # The first copy speaks for a set, as in training. The table may be sorted by label, though, so
+    # a random row speaks for copies that disagree, and for a group.
+    disputed = np.isin(originals[strangers], originals[labels != labels[originals]])
+    strangers[disputed] = rng.permutation(strangers[disputed])
+    strangers = rng.permutation(strangers[is_first(first_equal(originals[strangers]))])
+    strangers = strangers[is_first(first_equal(groups[strangers]))]
     # Kish's effective sample size supposes the worst: that a group's rows are all wrong together.
     sizes = np.bincount(groups[usable])
     return Witnesses(np.flatnonzero(usable), sizes.sum() / np.square(sizes).sum(), strangers)

@@ -29,17 +29,27 @@ class Mark(enum.IntEnum):
 
 
 class Output(NamedTuple):
-    """What the black box said of `N` rows. Class -1 is no answer."""
+    """What the black box said of `N` rows.
+
+    Attributes:
+        predicted: Its answer, which need not be its most probable class. -1 is no answer.
+        confidence: The probability that it gave to that answer.
+        probabilities: `[N, C]`; its evidence for every class, made to sum to 1.
+        stated: The answer in the user's classes, if the table gives that beside unmapped evidence.
+    """
 
     predicted: np.ndarray
     confidence: np.ndarray | None = None
     probabilities: np.ndarray | None = None
+    stated: np.ndarray | None = None
 
     @classmethod
     def of(cls, probabilities: np.ndarray) -> "Output":
-        """The output that consists of these `[N, C]` probabilities."""
+        """The output that consists of `[N, C]` probabilities. A uniform row is no answer."""
         predicted = probabilities.argmax(axis=1)
-        return cls(predicted, probabilities[np.arange(len(predicted)), predicted], probabilities)
+        confidence = probabilities[np.arange(len(predicted)), predicted]
+        answered = probabilities.min(axis=1) < confidence
+        return cls(np.where(answered, predicted, -1), confidence, probabilities)
 
     def confidence_or_one(self) -> np.ndarray:
         """A class that comes without a confidence counts as certain."""

@@ -63,12 +63,19 @@ def map_output(output: Output, class_map: np.ndarray | None) -> Output:
         return output
     weights = np.asarray(class_map)
     if output.probabilities is not None:
-        mapped = Output.of(p := apply_weights(output.probabilities, weights))
-        return mapped._replace(predicted=np.where(np.ptp(p, axis=1) > 0, mapped.predicted, -1))
+        p, rows = apply_weights(output.probabilities, weights), np.arange(len(output.predicted))
+        predicted = Output.of(p).predicted if output.stated is None else output.stated
+        if output.stated is None:
+            # Summing may change which class leads, but not an answer that never followed the lead.
+            own = output.probabilities[rows, output.predicted] < output.probabilities.max(axis=1)
+            reached = p[own] * (weights[output.predicted[own]] > 0)
+            predicted[own] = np.where(reached.any(axis=1), reached.argmax(axis=1), -1)
+        predicted = np.where(output.predicted < 0, -1, predicted)
+        return Output(predicted, p[rows, predicted], p)
     if (np.count_nonzero(weights, axis=1) > 1).any():
         raise InputError(
             "The class map splits a class, which takes probabilities; give it one label."
         )
     # A lone confidence stays with its class, whichever others map to the same one.
     targets = np.where(weights.any(axis=1), weights.argmax(axis=1), -1)
-    return output._replace(predicted=targets[output.predicted])
+    return output._replace(predicted=np.r_[targets, -1][output.predicted])

@@ -87,7 +87,7 @@ def fit_ruler(features: np.ndarray) -> Ruler | None:
     columns = entropy / np.log(max(len(sample), 2))
     if columns < _IDENTIFYING_COLUMNS:
         return None
-    centre, scale = map(np.asarray, fit_scaler(sample))
+    centre, scale = map(np.asarray, fit_scaler(sample)[:2])
     width = min(len(scale), neighbours.SKETCH_WIDTH)
     axes = np.linalg.qr(rng.standard_normal((len(scale), width)))[0].astype(np.float32)
     ruler = Ruler(centre, scale[:, None] * axes, 0.0)

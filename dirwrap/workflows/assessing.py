@@ -24,7 +24,7 @@ from dirwrap.data.header import listing
 from dirwrap.data.table import Origin, TableLike, as_table, check_count, open_table
 from dirwrap.rows.provenance import Provenance, trace_labels
 from dirwrap.workflows.plain import Result
-from dirwrap.workflows.pools import as_pool
+from dirwrap.workflows.pools import NO_ANSWER, answered, as_pool, unanswered_notes
 
 _MOST_CLASSES = 10_000  # ranks and confusions take memory for every pair
 
@@ -109,6 +109,7 @@ class Assessment(Result):
     diagram: Reliability | None = dataclasses.field(repr=False)
     rows: int
     labelled: int
+    unanswered: int
     accuracy: Estimate
     classes: list[ClassEstimate]
     ece: Estimate | None = None
@@ -156,36 +157,44 @@ def assess_table(
     if provenance.doubts and not provenance.random_in_class.any():
         raise InputError(f"{reader.source.name}: {'. '.join(provenance.doubts)}.")
     # A label that was sought in one predicted class speaks for that class alone.
-    pool, names = as_pool(outline, provenance.random_in_class, reader.schema.classes)
-    random, _ = as_pool(outline, provenance.random, reader.schema.classes)
-    costs = None if cost is None else extras.costs(table.source(cost), names)
+    names = list(reader.schema.classes)
+    everything = as_pool(outline, provenance.random_in_class, len(names))
+    pool, random = answered(everything), as_pool(outline, provenance.random, len(names))
+    costs = None if cost is None else extras.costs(table.source(cost), [*names, NO_ANSWER])
     names = extras.class_titles(reader) or names
+    answered_share = len(pool.labels) / outline.size
+    accuracy = overall_accuracy(key, *pool[:3], num_classes=pool.num_classes)
 
     posteriors = assess_classes(*pool[:3], num_classes=pool.num_classes)
     diagram = ece = reliability = rival = None
-    if pool.confidence is not None and (random.labels >= 0).any():
-        diagram = reliability_diagram(*random[:3])
+    if pool.confidence is not None and (answered(random).labels >= 0).any():
+        diagram = reliability_diagram(*answered(random)[:3])
         ece = _estimate(ece_posterior(key, diagram))
         counts = (one.tolist() for one in (diagram.rows, diagram.labelled, diagram.confidence))
         reliability = list(map(BinEstimate, *counts, _estimates(diagram.accuracy)))
     if compare:
         other = extras.other_predictions(reader, compare)
-        found = compare_classifiers(key, other, pool.predicted, random.labels, margin=margin)
+        found = compare_classifiers(key, other, random.predicted, random.labels, margin=margin)
         rival = _gap(found, compare, "the black box", margin)
     return Assessment(
         source=reader.source.title,
-        notes=tuple(_notes(provenance, pool, names)),
+        notes=(
+            *reader.notes,
+            *unanswered_notes(outline.output),
+            *_notes(provenance, everything, names),
+        ),
         posteriors=posteriors,
         diagram=diagram,
         rows=outline.size,
-        labelled=int(np.count_nonzero(pool.labels >= 0)),
-        accuracy=_estimate(overall_accuracy(key, *pool[:3], num_classes=pool.num_classes)),
+        labelled=int(np.count_nonzero(everything.labels >= 0)),
+        unanswered=outline.size - len(pool.labels),
+        accuracy=_estimate(Draws(answered_share * accuracy.values)),
         classes=_classes(key, posteriors, pool, random, names),
         ece=ece,
         reliability=reliability,
         groups=_breakdown(key, random, *extras.values(reader, by), margin) if by else None,
         comparison=rival,
-        cost=None if costs is None else _estimate(expected_cost(key, *pool[:3], costs).overall),
+        cost=None if costs is None else _cost(key, everything, costs),
     )
 
 
@@ -217,7 +226,7 @@ def _classes(
         found.rows.tolist(),
         found.labelled.tolist(),
         _estimates(found.accuracy),
-        _estimates(assess_classes(*random[:3], num_classes=count).recall),
+        _estimates(assess_classes(*random[:3], num_classes=count + 1).recall)[:count],
         ranks.lowest.tolist(),
         ranks.highest.tolist(),
         [{"low": low, "high": high} for low, high in np.transpose(ranks.interval()).tolist()],
@@ -227,6 +236,16 @@ def _classes(
         ranks = rank_groups(key, found.bias, among=found.rows > 0)
         columns += [_estimates(found.bias), ranks.lowest.tolist(), ranks.highest.tolist()]
     return list(map(ClassEstimate, *columns))
+
+
+def _cost(key: Array, everything: Pool, costs: np.ndarray) -> Estimate:
+    """A row without an answer is known to be wrong, so only its true class is estimated."""
+    pool = answered(everything)
+    labels = everything.labels[everything.predicted == pool.num_classes]
+    own = costs[-1, labels[labels >= 0]] if (labels >= 0).any() else costs[-1, :-1]
+    draws = expected_cost(key, *pool[:3], costs[:-1, :-1]).overall.values
+    share = len(labels) / len(everything.labels)
+    return _estimate(Draws((1 - share) * draws + share * own.mean()))
 
 
 def _breakdown(

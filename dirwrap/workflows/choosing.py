@@ -22,7 +22,7 @@ from dirwrap.data.reader import Reader
 from dirwrap.data.table import TableLike, as_table, open_table
 from dirwrap.rows.batch import Batch, Mark
 from dirwrap.rows.provenance import complete_order, trace_labels
-from dirwrap.workflows.pools import as_pool
+from dirwrap.workflows.pools import answered, as_pool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,8 @@ def choose_rows(
     if labelled.all() and (strategy != "uniform" or (outline.marks == Mark.UNIFORM).all()):
         raise InputError("Every row has a label, so there is none to pick; run dirwrap assess.")
     provenance = trace_labels(outline)
-    pool, names = as_pool(outline, provenance.random_in_class, reader.schema.classes)
+    names = reader.schema.classes
+    pool = answered(as_pool(outline, provenance.random_in_class, len(names)))
     rule, known = labelling.read_rule(pool, target, strategy, top), int(np.sum(pool.labels >= 0))
 
     # Each round has its own key, and repeating a round repeats its picks.
@@ -152,13 +153,16 @@ def _search(
 ) -> np.ndarray:
     """Rows of the classes that the search asks for, until `count` of its rows lack a label."""
     unknown = outline.labels < 0
-    free = np.flatnonzero(unknown & (outline.marks == Mark.NONE))
     wanted = count - int(np.count_nonzero(unknown & (outline.marks == Mark.SEARCH)))
+    # The pool lacks the rows without an answer, which are known to be wrong.
+    rows = np.flatnonzero(outline.output.predicted >= 0)
+    free = np.flatnonzero((unknown & (outline.marks == Mark.NONE))[rows])
     if wanted <= 0 or not len(free):
         return free[:0]
     classes = labelling.pick_classes(host_generator(key), pool, rule, free, wanted)
     # From the end of the order, the search reaches the reserve only when a class runs out.
-    return labelling.pick_rows(pool.predicted, free[np.argsort(order[free])[::-1]], classes)
+    free = free[np.argsort(order[rows[free]])[::-1]]
+    return rows[labelling.pick_rows(pool.predicted, free, classes)]
 
 
 def _marked(

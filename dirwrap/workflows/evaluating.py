@@ -18,10 +18,12 @@ from dirwrap.metrics.rejection import augrc, aurc, error_auroc, excess_aurc, rej
 from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Recognition
 from dirwrap.workflows.plain import Result
+from dirwrap.workflows.pools import NO_ANSWER, unanswered_notes
 from dirwrap.workflows.scoring import count_draws
+from dirwrap.wrapper.inputs import black_box_doubt
 from dirwrap.wrapper.model import Wrapper
 from dirwrap.wrapper.record import Promise
-from dirwrap.wrapper.scoring import inputs_for, sample_inputs, score_inputs
+from dirwrap.wrapper.scoring import inputs_for, judged_answers, sample_inputs, score_inputs
 
 FRACTIONS = (0.1, 0.2, 0.3)
 
@@ -112,6 +114,7 @@ class Evaluation(Result):
     answers: np.ndarray = dataclasses.field(repr=False)
     classes: Sequence[str] = dataclasses.field(repr=False)
     rows: int
+    unanswered: int
     accuracy: float
     answer: str
     suggestion_accuracy: float
@@ -149,15 +152,24 @@ def evaluate_table(
     known = wrapper.record.memory.recognise(rows)
 
     scores, baseline = score_inputs(wrapper.model, inputs), black_box_scores(inputs.p)
-    uncertainty, answers = np.asarray(scores.uncertainty), np.asarray(scores.answer)
-    correct, box_correct = answers == labels, inputs.p.argmax(axis=1) == labels
+    uncertainty, answers = (
+        np.asarray(scores.uncertainty),
+        judged_answers(wrapper.model, inputs, scores),
+    )
+    correct, box_correct = answers == labels, inputs.predicted == labels
     rankings = {"wrapper": (uncertainty, correct)}
     if draws := count_draws(wrapper, num_samples):
         sampled = jax.device_get(sample_inputs(key, wrapper.model, inputs, draws))
         for name in "uncertainty", "variation_ratio":
-            rankings[f"sampled_{name}"] = getattr(sampled, name), sampled.answer == labels
-    rankings["black_box_confidence"] = baseline.softmax_response, box_correct
+            rankings[f"sampled_{name}"] = (
+                getattr(sampled, name),
+                judged_answers(wrapper.model, inputs, sampled) == labels,
+            )
+    rankings["black_box_confidence"] = black_box_doubt(inputs.p, inputs.predicted), box_correct
     rankings["black_box_entropy"] = baseline.entropy, box_correct
+
+    confidence, answered = rows.output.confidence_or_one(), inputs.predicted >= 0
+    answer_names = [*classes, NO_ANSWER]
 
     threshold = None
     if wrapper.threshold is not None:
@@ -165,22 +177,25 @@ def evaluate_table(
         threshold = ThresholdQuality(
             **vars(_acceptance(accepted, correct, np.zeros_like(labels), ["all"])[0]),
             value=float(wrapper.threshold),
-            by_answer=_acceptance(accepted, correct, answers, classes),
+            by_answer=_acceptance(accepted, correct, answers % len(answer_names), answer_names),
             by_label=_acceptance(accepted, correct, labels, classes),
         )
     return Evaluation(
         source=reader.source.title,
         notes=tuple(_notes(rows, known)),
         rankings=rankings,
-        answers=answers,
-        classes=classes,
+        answers=answers % len(answer_names),
+        classes=answer_names,
         rows=len(labels),
+        unanswered=int(np.sum(~answered)),
         accuracy=float(box_correct.mean()),
         answer=wrapper.model.answer,
         suggestion_accuracy=float(np.mean(np.argmax(scores.mean, axis=1) == labels)),
         ece={
-            "wrapper": ece(1 - scores.error_probability, correct),
-            "black_box": ece(inputs.p.max(axis=1), box_correct),
+            "wrapper": ece(np.where(answers < 0, 0, 1 - scores.error_probability), correct),
+            "black_box": ece(confidence[answered], box_correct[answered])
+            if answered.any()
+            else np.nan,
         },
         rejection={name: measure(*ranking) for name, ranking in rankings.items()},
         threshold=threshold,
@@ -223,6 +238,7 @@ def _check(
 
 
 def _notes(rows: Labelled, known: Recognition) -> Iterator[str]:
+    yield from unanswered_notes(rows.output)
     if known.confused:
         yield "these rows repeat some that the wrapper was trained on, which flatters it."
     elif trained := known.trained.sum():

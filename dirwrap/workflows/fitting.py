@@ -28,6 +28,7 @@ from dirwrap.metrics.rejection import rejection_metrics
 from dirwrap.rows.batch import Batch, take
 from dirwrap.rows.copies import is_first
 from dirwrap.rows.labelled import Labelled
+from dirwrap.workflows.pools import unanswered_notes
 from dirwrap.wrapper.fitting import MAX_FITTED_CLASSES, fit_rows, read_options
 from dirwrap.wrapper.model import Answer, Wrapper
 from dirwrap.wrapper.networks import MethodName
@@ -142,7 +143,12 @@ def fit_table(
     train = rows.among(trains)
     wrapper = fit_rows(key, train, outliers, reader.class_map, num_classes, method, options)
     wrapper = with_schema(wrapper, reader)
-    notes = (*_row_notes(reader, rows), *_class_notes(wrapper, reader, train))
+    notes = (
+        *reader.notes,
+        *unanswered_notes(whole.output),
+        *_row_notes(reader, rows),
+        *_class_notes(wrapper, reader, train),
+    )
     if not wrapper.held_out.typical().random.all():
         notes += ("most labels were not chosen at random, so these figures are not the pool's.",)
     result = Fit(wrapper, int(wrapper.label_counts.sum()), _summarise(wrapper), notes)

@@ -1,22 +1,39 @@
 """From a table's outline to the pool that the assessment's models take."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
+from dirwrap._checks import InputError
 from dirwrap.assessment.pool import Pool
-from dirwrap.rows.batch import Batch
+from dirwrap.rows.batch import Batch, Output, take
 from dirwrap.rows.copies import first_equal, is_first
 
+NO_ANSWER = "(no answer)"
 
-def as_pool(table: Batch, usable: np.ndarray, classes: Sequence[str]) -> tuple[Pool, list[str]]:
-    """The pool with only its `usable` labels, and its classes' names.
 
-    If some rows map to no class, the names end with one for them. An id has one label at most.
+def as_pool(table: Batch, usable: np.ndarray, num_classes: int) -> Pool:
+    """All rows, with only their `usable` labels, of which an id has one at most.
+
+    Rows without an answer are predicted as one more class, which is never right.
     """
-    predicted, confidence, _ = table.output
-    names = [*classes, *["(unmapped)"] * bool(predicted.min() < 0)]
     labels, rows = np.full_like(table.labels, -1), np.flatnonzero(usable)
     rows = rows[is_first(first_equal(table.ids[rows], missing=0))]
     labels[rows] = table.labels[rows]
-    return Pool(predicted % len(names), confidence, labels, len(names)), names
+    predicted = table.output.predicted % (num_classes + 1)
+    return Pool(predicted, table.output.confidence, labels, num_classes + 1)
+
+
+def answered(pool: Pool) -> Pool:
+    """The result of `as_pool`, without the rows that have no answer and their class."""
+    if not (kept := pool.predicted < pool.num_classes - 1).any():
+        raise InputError("No row has an answer among the classes; check --prediction.")
+    return Pool(*take(pool[:3], kept), pool.num_classes - 1)
+
+
+def unanswered_notes(output: Output) -> Iterator[str]:
+    if count := np.count_nonzero(output.predicted < 0):
+        yield (
+            f"{count:,} rows have no answer among the classes, and count as wrong. If a class is "
+            "missing, list them all with --classes."
+        )

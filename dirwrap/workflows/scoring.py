@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from jax import Array
 
 from dirwrap._checks import InputError, Progress
 from dirwrap.data import cells, outputs
+from dirwrap.data.sources import Piece
 from dirwrap.data.table import TableLike, as_table, open_for
 from dirwrap.wrapper.inputs import Inputs
 from dirwrap.wrapper.methods import METHODS
@@ -31,11 +33,13 @@ class Decisions:
     Attributes:
         rows: How many were scored.
         rejected: How many were rejected, or `None` if the wrapper has no threshold.
+        unanswered: In how many the black box gave none of the classes.
         frame: The table with its new columns, or `None` if it was written to a file.
     """
 
     rows: int
     rejected: int | None
+    unanswered: int
     frame: pd.DataFrame | None = dataclasses.field(repr=False)
 
 
@@ -63,17 +67,23 @@ def score_table(
     reader = open_for(wrapper, table)
     names = np.array([*reader.schema.classes, ""], object)
     draws = count_draws(wrapper, num_samples)
-    total = rejected = 0
+    counts = Counter[str]()
+
+    def read(piece: Piece) -> tuple[pd.DataFrame, Inputs]:
+        batch = reader.unlabelled(piece, progress)
+        counts["silent"] += int(np.sum(batch.output.predicted < 0))
+        return piece.frame, inputs_for(wrapper, batch)
 
     def scored() -> Iterator[pd.DataFrame]:
-        nonlocal total, rejected
-        pieces = reader.each(
-            lambda piece: (piece.frame, inputs_for(wrapper, reader.unlabelled(piece, progress)))
-        )
-        for frame, inputs in progress(pieces):
-            added = _columns(key, total, wrapper, inputs, names, draws)
-            total, rejected = total + len(frame), rejected + int(np.sum(added.get("rejected", 0)))
+        for frame, inputs in progress(reader.each(read)):
+            added = _columns(key, counts["rows"], wrapper, inputs, names, draws)
+            counts.update(
+                rows=len(frame),
+                rejected=int(np.sum(added.get("rejected", 0))),
+                unanswered=int(np.sum(inputs.predicted < 0)),
+            )
             yield pd.concat([_unscored(frame), pd.DataFrame(added, frame.index)], axis=1)
+        reader.check_answers(counts["silent"], counts["rows"])
 
     frame = None
     if output is None:
@@ -83,7 +93,8 @@ def score_table(
         # An earlier day's decisions may go, but not a table in which someone is labelling.
         guard = outputs.holds_marks(output, reader, unless="uncertainty")
         outputs.write_rows(output, reader, scored(), guard=guard)
-    return Decisions(total, None if wrapper.threshold is None else rejected, frame)
+    rejected = None if wrapper.threshold is None else counts["rejected"]
+    return Decisions(counts["rows"], rejected, counts["unanswered"], frame)
 
 
 def count_draws(wrapper: Wrapper, num_samples: int | Literal["default"] | None) -> int | None:
@@ -94,12 +105,12 @@ def count_draws(wrapper: Wrapper, num_samples: int | Literal["default"] | None) 
 def _columns(
     key: Array, start: int, wrapper: Wrapper, inputs: Inputs, names: np.ndarray, draws: int | None
 ) -> dict[str, Any]:
-    scores, p = score_inputs(wrapper.model, inputs), inputs.p
+    scores = score_inputs(wrapper.model, inputs)
     added: dict[str, Any] = {name: getattr(scores, name) for name in (*_MEASURES, "beta")}
     if draws:
         sampled = sample_inputs(jax.random.fold_in(key, start), wrapper.model, inputs, draws)
         added |= {f"sampled_{name}": np.asarray(getattr(sampled, name)) for name in _MEASURES}
-    added["predicted_class"] = names[np.where(np.ptp(p, axis=1) > 0, p.argmax(axis=1), -1)]
+    added["predicted_class"] = names[inputs.predicted]
     added["suggested_class"] = names[np.argmax(scores.mean, axis=1)]
     if wrapper.threshold is not None:
         added["rejected"] = scores.uncertainty >= float(wrapper.threshold)

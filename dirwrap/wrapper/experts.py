@@ -90,7 +90,7 @@ def _problem(
     landmarks: Array, whitening: Array, examples: Examples
 ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     """Each expert's features, and the targets that they share."""
-    x, p, unmapped, labels, in_distribution = examples
+    x, p, unmapped, _, labels, in_distribution = examples
     output, linear, radial = _features(landmarks, x, p, unmapped)
     truth = layer.targets(labels, in_distribution, p.shape[1])
     doubt = jnp.take_along_axis(p - truth, p.argmax(axis=1, keepdims=True), axis=1)

@@ -10,7 +10,6 @@ from jax import Array
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress, Values
 from dirwrap._mesh import to_host, using_mesh
-from dirwrap.metrics.baselines import black_box_scores
 from dirwrap.rows.batch import Batch, from_arrays, join, take
 from dirwrap.rows.class_map import class_weights, map_output
 from dirwrap.rows.copies import find_copies, is_first
@@ -18,7 +17,7 @@ from dirwrap.rows.labelled import Labelled, labelled_rows
 from dirwrap.rows.memory import remember
 from dirwrap.sampling.api import PAPER_LOG_FLOOR
 from dirwrap.wrapper.holding_out import training_rows
-from dirwrap.wrapper.inputs import Examples, batch_inputs
+from dirwrap.wrapper.inputs import Examples, batch_inputs, black_box_doubt
 from dirwrap.wrapper.methods import METHODS, Options, Trained
 from dirwrap.wrapper.model import ANSWERS, Answer, Wrapper
 from dirwrap.wrapper.networks import MethodName
@@ -185,12 +184,12 @@ def fit_rows(
 def _held_out(rows: Labelled, examples: Examples, trained: Trained) -> HeldOut:
     counted = np.isin(trained.held, np.flatnonzero(is_first(rows.copies.originals)))
     held, scores, tied = take(trained[1:], counted)
-    p, labels = examples.p[held], examples.labels[held]
+    p, predicted, labels = take((examples.p, examples.predicted, examples.labels), held)
     return HeldOut(
         rows=rows.positions[held],
         uncertainty=np.asarray(scores.uncertainty),
-        black_box_uncertainty=black_box_scores(p).softmax_response,
-        prediction_correct=p.argmax(axis=1) == labels,
+        black_box_uncertainty=black_box_doubt(p, predicted),
+        prediction_correct=predicted == labels,
         suggestion_correct=np.argmax(scores.mean, axis=1) == labels,
         tied=tied,
         random=rows.random[held],

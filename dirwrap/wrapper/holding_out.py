@@ -52,7 +52,7 @@ def training_rows(
 
 def repeats_an_input(inputs: Inputs) -> np.ndarray:
     """Whether another row has the same inputs, so that every model gives the two one score."""
-    firsts = first_equal(hash_rows(np.hstack(inputs)))
+    firsts = first_equal(hash_rows(np.column_stack(inputs)))
     return np.bincount(firsts)[firsts] > 1
 
 

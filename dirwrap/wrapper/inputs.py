@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from dirwrap._checks import Values
-from dirwrap.rows.batch import Batch, Output
+from dirwrap.rows.batch import Batch
 from dirwrap.rows.class_map import apply_weights, map_output
 
 
@@ -17,6 +17,7 @@ class Inputs(NamedTuple):
     features: Any
     p: Any  # probabilities over the user's classes
     unmapped: Any  # the black box's own probabilities, or no columns if they go unread
+    predicted: Any  # its answer, or -1 for none
 
 
 class Examples(NamedTuple):
@@ -25,6 +26,7 @@ class Examples(NamedTuple):
     features: Any
     p: Any
     unmapped: Any
+    predicted: Any
     labels: Any
     in_distribution: Any
 
@@ -35,9 +37,19 @@ def batch_inputs(
     """Apply the class map to checked rows."""
     output, unmapped = batch.output, np.zeros((batch.size, 0), np.float32)
     if reads_unmapped and class_map is not None:
-        output = Output.of(unmapped := output.as_probabilities(len(class_map)))
-    p = map_output(output, class_map).as_probabilities(num_classes)
-    return Inputs(batch.features, p, unmapped)
+        output = output._replace(
+            probabilities=(unmapped := output.as_probabilities(len(class_map)))
+        )
+    output = map_output(output, class_map)
+    predicted = output.predicted.astype(np.int32)
+    return Inputs(batch.features, output.as_probabilities(num_classes), unmapped, predicted)
+
+
+def black_box_doubt(p: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """One minus the probability of the black box's answer, or 1 if it gave none."""
+    # Summing the others keeps very confident rows apart, which subtracting from 1 would tie.
+    others = p.sum(axis=1, where=np.arange(p.shape[1]) != predicted[:, None])
+    return np.where(predicted < 0, 1, others)
 
 
 def traced_inputs(
@@ -46,4 +58,5 @@ def traced_inputs(
     """The same under a JAX transformation, from the black box's own probabilities."""
     p = given if class_map is None else apply_weights(given, class_map)
     features = jnp.asarray(p[:, :0] if embeddings is None else embeddings, jnp.float32)
-    return Inputs(features, p, given if reads_unmapped else given[:, :0])
+    predicted = jnp.where(p.min(axis=1) < p.max(axis=1), p.argmax(axis=1), -1)
+    return Inputs(features, p, given if reads_unmapped else given[:, :0], predicted)

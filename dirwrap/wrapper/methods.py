@@ -12,14 +12,13 @@ from dirwrap import _chunks
 from dirwrap._checks import Progress
 from dirwrap._jit import wide_jit
 from dirwrap._mesh import split_rows, to_host
-from dirwrap.metrics.baselines import black_box_scores
 from dirwrap.metrics.rejection import aurc
 from dirwrap.rows.batch import take
 from dirwrap.rows.copies import first_by
 from dirwrap.rows.scaling import Scaler, fit_scaler
 from dirwrap.wrapper.experts import fit_experts
 from dirwrap.wrapper.holding_out import TrainingRows, repeats_an_input, snap
-from dirwrap.wrapper.inputs import Examples, Inputs
+from dirwrap.wrapper.inputs import Examples, Inputs, black_box_doubt
 from dirwrap.wrapper.model import Answer, Model
 from dirwrap.wrapper.networks import AutoNetwork, MethodName, PaperNetwork
 from dirwrap.wrapper.scoring import Scores, closed_form_scores, score_inputs
@@ -134,10 +133,11 @@ def _train_auto(
     model = Model(network, options.answer, {}, scaler, experts, np.zeros(num_classes, bool))
     *_, model = train(rng, model, sample, recipe, options.progress)
 
-    scores, inputs = to_host(_scores(model, sample)), Inputs(*unscaled[:3])
+    scores, inputs = to_host(_scores(model, sample)), Inputs(*unscaled[:4])
     if (tied := repeats_an_input(inputs) & (folds < 0)).any():
         scores = snap(scores, tied, score_inputs(model, take(inputs, tied)))
-    if (examples.p.max(axis=1) < 1).any():  # hard predictions have no confidence to fall back on
+    # Hard predictions have no confidence to fall back on.
+    if ((examples.p.max(axis=1) < 1) & (examples.predicted >= 0)).any():
         labels = examples.labels[usable.rows]
         counts = np.bincount(labels[labels >= 0], minlength=num_classes)
         model, scores = _defer(model, sample, scores, counts)
@@ -172,14 +172,15 @@ def _defer(
 
 def _beats_black_box(examples: Examples, scores: Scores, tolerance: float) -> bool:
     """Whether the wrapper explains the labels clearly better, and ranks the errors no worse."""
-    rows = np.flatnonzero(examples.in_distribution)
+    rows = np.flatnonzero(examples.in_distribution & (examples.predicted >= 0))
     p, mean, labels = examples.p[rows], np.asarray(scores.mean)[rows], examples.labels[rows]
     at_label = (np.arange(len(rows)), labels)
     gain = np.log((mean[at_label] + 1e-12) / (p[at_label] + 1e-12)).sum()
     if gain < _SIGNIFICANT_GAIN:
         return False
     ours = aurc(scores.error_probability[rows], scores.answer[rows] == labels)
-    theirs = aurc(black_box_scores(p).softmax_response, p.argmax(axis=1) == labels)
+    predicted = examples.predicted[rows]
+    theirs = aurc(black_box_doubt(p, predicted), predicted == labels)
     return ours <= tolerance * theirs
 
 
@@ -199,4 +200,5 @@ def _apply_scaler(scaler: Scaler, features: Array) -> Array:
 
 @wide_jit()
 def _scores(model: Model, examples: Examples) -> Scores:
-    return closed_form_scores(model, model.apply(examples.features, examples.p), examples.p)
+    parameters = model.apply(examples.features, examples.p)
+    return closed_form_scores(model, parameters, examples.p, examples.predicted)

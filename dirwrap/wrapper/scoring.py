@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from dirwrap import _chunks
@@ -109,8 +110,13 @@ def score_inputs(model: Model, inputs: Inputs) -> Scores:
 
 def sample_inputs(key: Array, model: Model, inputs: Inputs, num_samples: int) -> Scores:
     """`sample_scores`, for rows that have been checked."""
-    parameters = _chunks.map_rows(_parameters, model, *inputs)
-    return _sample(key, model, parameters, inputs.p, num_samples)
+    parameters = _chunks.map_rows(_parameters, model, *inputs[:3])
+    return _sample(key, model, parameters, inputs.p, inputs.predicted, num_samples)
+
+
+def judged_answers(model: Model, inputs: Inputs, scores: Scores) -> np.ndarray:
+    """`scores.answer`, with -1 where there is none to judge."""
+    return inputs.predicted if model.answer == "prediction" else np.asarray(scores.answer)
 
 
 def inputs_for(wrapper: Wrapper, batch: Batch) -> Inputs:
@@ -119,10 +125,12 @@ def inputs_for(wrapper: Wrapper, batch: Batch) -> Inputs:
     return batch_inputs(batch, wrapper.class_map, wrapper.num_classes, wrapper.reads_unmapped)
 
 
-def closed_form_scores(model: Model, parameters: LayerParameters, p: Array) -> Scores:
+def closed_form_scores(
+    model: Model, parameters: LayerParameters, p: Array, predicted: Array
+) -> Scores:
     """The scores that follow from what a network says."""
     summary = summarise(*layer.closed_form(parameters.beta, p, parameters.log_floor))
-    return _judge(model, parameters, p, summary)
+    return _judge(model, parameters, p, predicted, summary)
 
 
 def _read_inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Inputs:
@@ -143,9 +151,9 @@ def _read_inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Value
 
 @wide_jit()
 @rows_follow("p")
-def _score(model: Model, x: Array, p: Array, unmapped: Array) -> Scores:
-    x, p, unmapped = split_rows((x, p, unmapped))
-    return closed_form_scores(model, model(x, p, unmapped), p)
+def _score(model: Model, x: Array, p: Array, unmapped: Array, predicted: Array) -> Scores:
+    x, p, unmapped, predicted = split_rows((x, p, unmapped, predicted))
+    return closed_form_scores(model, model(x, p, unmapped), p, predicted)
 
 
 @wide_jit()
@@ -160,7 +168,12 @@ def _parameters(model: Model, x: Array, p: Array, unmapped: Array) -> LayerParam
 @wide_jit("num_samples")
 @rows_follow("p")
 def _sample(
-    key: Array, model: Model, parameters: LayerParameters, p: Array, num_samples: int
+    key: Array,
+    model: Model,
+    parameters: LayerParameters,
+    p: Array,
+    predicted: Array,
+    num_samples: int,
 ) -> Scores:
     alpha = parameters.beta[:, None] * p
     sticks = p.shape[1] >= _MANY_CLASSES and jax.default_backend() == "cpu"
@@ -171,12 +184,14 @@ def _sample(
         log_floor=parameters.log_floor,
         implementation="sticks" if sticks else None,
     )
-    return _judge(model, parameters, p, summary)
+    return _judge(model, parameters, p, predicted, summary)
 
 
-def _judge(model: Model, parameters: LayerParameters, p: Array, summary: DirichletScores) -> Scores:
+def _judge(
+    model: Model, parameters: LayerParameters, p: Array, predicted: Array, summary: DirichletScores
+) -> Scores:
     mean, entropy, variation_ratio = summary
-    answer = (p if model.answer == "prediction" else mean).argmax(axis=1)
+    answer = jnp.maximum(predicted, 0) if model.answer == "prediction" else mean.argmax(axis=1)
     # 1 - mean[answer] would round every very confident row to zero, and tie them.
     others = 1 - jax.nn.one_hot(answer, p.shape[1], dtype=jnp.float32)
     error = jnp.minimum(jnp.sum(mean * others, axis=1), 1)
@@ -184,6 +199,6 @@ def _judge(model: Model, parameters: LayerParameters, p: Array, summary: Dirichl
     if parameters.outlier_logit is not None:
         uncertainty += (1 - uncertainty) * jax.nn.sigmoid(parameters.outlier_logit)
     largest = model.largest_uncertainty
-    unanswered = (p.min(axis=1) == p.max(axis=1)) & (model.answer == "prediction")
+    unanswered = (predicted < 0) & (model.answer == "prediction")
     uncertainty = jnp.where(unanswered, largest, jnp.minimum(uncertainty, largest))
     return Scores(uncertainty, error, entropy, variation_ratio, mean, parameters.beta, answer)

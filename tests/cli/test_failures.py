@@ -46,7 +46,7 @@ def test_a_signal_leaves_the_folder_as_it_was(tmp_path, number):
     [
         ("assess absent.csv", "absent.csv: No such file or directory."),
         ("assess cut.xlsx", "cut.xlsx: It cannot be read"),
-        ("assess lists.jsonl", "one column a class, such as prob_cat"),
+        ("assess lists.jsonl", "name the classes in the lists' order with --classes"),
         ("fit in.csv -o m --embeddings in.csv", "Its embeddings, in.csv, cannot be read"),
         ("fit in.csv -o m --features Label", "The label is among the features"),
         ("fit in.csv -o m --embeddings wide.npy", "8,193 features; the limit is 8,192"),
@@ -56,7 +56,7 @@ def test_a_signal_leaves_the_folder_as_it_was(tmp_path, number):
 )
 def test_a_failure_is_one_line_that_names_the_cause(run, line, message):
     Path("in.csv").write_text("prediction,label\n0,1\n1,1\n")
-    Path("lists.jsonl").write_text('{"prediction": [0.1, 0.9], "label": 1}')
+    Path("lists.jsonl").write_text('{"prediction": [0.1, 0.9], "label": "a"}')
     np.save("wide", np.zeros((2, 8193)))
     np.savez("many", predictions=[0, 10_000], labels=[0, 0])
     with zipfile.ZipFile("cut.xlsx", "w") as archive:

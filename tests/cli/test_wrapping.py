@@ -183,7 +183,7 @@ X, P, LABELS = blind_spot(500)
         ((X, P, LABELS[1:]), "predictions has 500, labels has 499"),
         ((spoil(X, np.nan), P, LABELS), "row 7, column 0 (counting from 0), embeddings is nan"),
         ((X, spoil(P, (2, -1, 0)), LABELS), "row 7, prob_1 is '-1.0'"),
-        ((X, spoil(P, 0.7), LABELS), "--logits"),
+        ((X, spoil(P, 0.7), LABELS), "row 7, the sum of the probabilities is '2.1'"),
         ((X, P, spoil(LABELS, 3)), "row 7, label is '3'; the classes are '0', '1', '2'"),
         ((X.astype(object), P, LABELS), "cannot be read"),
     ],
@@ -200,11 +200,11 @@ def test_bad_arrays_get_one_line_and_leave_the_output(run, arrays, message):
 def test_a_late_failure_leaves_every_file_as_it_was(run, make_table, model, monkeypatch, tmp_path):
     monkeypatch.setattr(sheets, "_CELLS_AT_ONCE", 2**14)
     table = make_table()
-    table.loc[499, "prediction"] = "fox"
+    table.loc[499, "confidence"] = 7
     table.to_csv("in.csv", index=False)
     before = Path("in.csv").read_bytes()
     for output in "in.csv", "out.xlsx", "out.parquet":
-        assert "In row 501, prediction is 'fox'" in run(f"score {model} in.csv -o {output}").err
+        assert "In row 501, confidence is '7.0'" in run(f"score {model} in.csv -o {output}").err
     assert Path("in.csv").read_bytes() == before
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
 

@@ -1,0 +1,135 @@
+"""Guess the options that would read a table, from its first rows. Only messages use the guess."""
+
+import contextlib
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dirwrap._checks import InputError
+from dirwrap.data import cells, lists
+from dirwrap.data.classes import count_names
+from dirwrap.data.fields import Fields, nested, numbers_or_nan
+from dirwrap.data.layouts import ANSWER_NAME, NUMBER_NAME, cut_class, find_layout, sample_numbers
+from dirwrap.data.schema import Columns
+
+_LABEL_NAME = re.compile(r"(^|_)(labels?|truth|true|target|actual|gold|observed|y|class)$")
+_ROWS, _MOST_COLUMNS, _DEEPEST = 200, 200, 10
+
+
+def suggest(frame: pd.DataFrame, columns: Columns) -> dict[str, str]:
+    """Options to add, by name. A flag has an empty value."""
+    fields = Fields(frame.head(_ROWS))
+    paths = {path: fields.column(path) for path in _paths(fields)}
+    options: dict[str, str] = {}
+    label = columns.label if columns.label in fields else _label(paths)
+    if label and label != columns.label:
+        options["label"] = label
+    classes = set(map(cells.key, count_names(fields.column(label)))) if label else set()
+    answer = columns.prediction if columns.prediction in fields else None
+    if answer is None and (answer := _answer(paths, label, classes)):
+        options["prediction"] = answer
+    if answer is None or lists.kind_of(fields.column(answer)) == "value":
+        options |= _numbers(fields, paths, answer, classes)
+    elif lists.kind_of(paths.get(answer, fields.column(answer))) == "pairs":
+        values = sample_numbers(fields, find_layout(fields, Columns(prediction=answer), ()))
+        options |= {"log-probs": ""} if (values < 0).any() else {}
+    return options
+
+
+def spell(options: dict[str, str]) -> str:
+    """As they would be typed."""
+    parts = ([f"--{name}", value] if value else [f"--{name}"] for name, value in options.items())
+    return shlex.join(word for part in parts for word in part)
+
+
+def _paths(fields: Fields) -> Iterator[str]:
+    """The names of the columns, with expressions for the values inside those that are nested."""
+
+    def inside(path: str, value: Any, depth: int) -> Iterator[str]:
+        if depth < _DEEPEST and isinstance(value, list) and len(value) == 1:
+            yield from inside(f"{path}[0]", value[0], depth + 1)
+        elif depth < _DEEPEST and isinstance(value, dict) and not _all_fractions(value):
+            for key, part in value.items():
+                yield from inside(f"{path}.{_quoted(key)}", part, depth + 1)
+        elif value is not None:
+            yield path
+
+    for name in map(str, fields.frame.columns[:_MOST_COLUMNS]):
+        with contextlib.suppress(InputError):  # a name that is empty or repeats
+            values = list(map(nested, fields.column(name).head(20).tolist()))
+            paths = {path: None for value in values for path in inside(_quoted(name), value, 0)}
+            yield from (name if path == _quoted(name) else path for path in list(paths)[:50])
+
+
+def _label(paths: dict[str, pd.Series]) -> str | None:
+    names = (path for path in paths if not ANSWER_NAME.search(cells.key(path)) and "." not in path)
+    return next((path for path in names if _LABEL_NAME.search(cells.key(path))), None)
+
+
+def _answer(paths: dict[str, pd.Series], label: str | None, classes: set[str]) -> str | None:
+    """The value that most often names a class. A fitting name settles what that leaves open."""
+
+    def merit(path: str) -> tuple[float, bool]:
+        column, named = paths[path], bool(ANSWER_NAME.search(cells.key(path)))
+        names, rows = column, np.arange(len(column))
+        if lists.kind_of(column) in ("names", "pairs"):
+            try:
+                alone = Fields(column.to_frame("prediction"))
+                rows, names, *_ = lists.read_entries(alone, Columns(), "ranked")
+            except InputError:
+                return 0, False
+        hits = np.isin([cells.key(name) for name in cells.spelt(names)], list(classes))
+        share = len(set(rows[hits])) / len(column)
+        # Any column of 0 and 1 names those classes, so numbers need a fitting name too.
+        if not classes or all(name.isdigit() for name in classes):
+            share = float(named and (share > 0.5 or not classes))
+        return round(share, 1), named
+
+    merits = {path: merit(path) for path in paths if path != label}
+    best = max(merits, key=merits.__getitem__, default=None)
+    return best if best and merits[best][0] >= 0.25 else None
+
+
+def _numbers(
+    fields: Fields, paths: dict[str, pd.Series], answer: str | None, classes: set[str]
+) -> dict[str, str]:
+    """The options for the black box's number that lies nearest to its answer."""
+    named = [path for path in paths if NUMBER_NAME.search(cells.key(path.rpartition(".")[2]))]
+    for path in sorted(named, key=lambda one: -_shared_steps(one, answer or "")):
+        if lists.kind_of(paths[path]) != "value":
+            continue
+        try:
+            values = numbers_or_nan(paths[path].to_frame())[:, 0]
+        except InputError:
+            continue
+        given = values[~np.isnan(values)]
+        if not (given % 1).any():
+            continue
+        if answer and "log" in path.lower() and given.max() <= 1e-3:
+            return {"confidence": path, "log-probs": ""}
+        if given.min() < 0 or given.max() > 1.005:
+            continue
+        if answer and given.min() < 0.5 and (above := cut_class(values, fields.column(answer))):
+            return {"probability": path, "positive": above}
+        if answer:
+            return {"confidence": path}
+        if len(classes) in (0, 2):
+            return {"probability": path}
+    return {}
+
+
+def _shared_steps(path: str, other: str) -> int:
+    return sum(a == b for a, b in zip(path.split("."), other.split("."), strict=False))
+
+
+def _all_fractions(value: dict) -> bool:
+    return len(value) > 1 and all(isinstance(part, float) for part in value.values())
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() and name.isascii() else json.dumps(name)

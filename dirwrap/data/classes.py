@@ -1,0 +1,134 @@
+"""Which of the names in a table are its classes."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from dirwrap._checks import MAX_CLASSES, InputError
+from dirwrap.data import cells
+from dirwrap.data.fields import MISSING, Fields
+from dirwrap.data.header import listing
+from dirwrap.data.parsing import bare
+from dirwrap.data.schema import Columns
+from dirwrap.data.sources import Source
+from dirwrap.rows.class_map import class_weights
+
+Pairs = Sequence[tuple[str, str]]
+
+# Labels have shown all the classes once the next is this unlikely to show another.
+_UNSEEN_CHANCE = 0.05
+
+
+def count_names(column: pd.Series) -> Counter[str]:
+    """How often each spelling occurs. Empty cells do not count."""
+    counts = Counter[str]()
+    codes, names = cells.spellings(column)
+    for name, count in zip(names, np.bincount(codes, minlength=len(names)).tolist(), strict=True):
+        counts[name] += count * bool(name)
+    return +counts
+
+
+def distinct(counts: Counter[str]) -> list[str]:
+    """One name for each class, in natural order. The commonest spelling wins."""
+    names = {cells.key(name): name for name in sorted(counts, key=lambda n: (counts[n], n))}
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"It has {len(names)} classes; at most {MAX_CLASSES} are allowed.")
+    return sorted(names.values(), key=cells.natural_order)
+
+
+def on_list(answers: Counter[str], labels: Counter[str], known: Sequence[str] = ()) -> Counter[str]:
+    """The answers that are classes, without the stray text that a language model also writes.
+
+    While the labels may still be short of some classes, any answer could be one. After that, one
+    that is never a label is stray if it occurs once, has more words than any label, is a label with
+    a full stop, or if as many such answers remain as there are classes.
+    """
+    keys = set(map(cells.key, [*labels, *known]))
+    others = {name for name in answers if cells.key(name) not in keys}
+    stray = {name for name in others if cells.key(name) in MISSING} if labels else set()
+    # Good and Turing's estimate, with one more singleton for want of evidence.
+    singletons = sum(count == 1 for count in labels.values())
+    if singletons + 1 <= _UNSEEN_CHANCE * labels.total():
+        words = max(key.count("_") for key in keys)
+        if any(map(str.isdigit, keys)):  # numbered classes have no stray text
+            others = {name for name in others if not name.isdigit()}
+        stray |= {
+            name
+            for name in others
+            if answers[name] == 1 or cells.key(name).count("_") > words or bare(name) in keys
+        }
+        if len(others - stray) >= len(keys):
+            stray |= others
+    return Counter({name: count for name, count in answers.items() if name not in stray})
+
+
+def check_missing_labels(labels: Counter[str], classes: Sequence[str]) -> None:
+    """Refuse a label that may mean "unknown", unless it is also one of these `classes`."""
+    known = set(map(cells.key, classes))
+    for name, count in labels.items():
+        if cells.key(name) in MISSING | {"-1"} and cells.key(name) not in known:
+            raise InputError(
+                f"{count:,} labels are {name!r}, which is never predicted; leave unknown labels "
+                f"empty, list all classes with --classes if it is one, or else add --unlabelled "
+                f"{shlex.quote(name)}"
+            )
+
+
+def union(answers: Counter[str], labels: Counter[str], *, numbered: bool) -> list[str]:
+    """The classes of a table that does not list them. An .npz has `numbered` ones, with no gaps."""
+    if numbered:
+        count = max(2, 1 + max(map(int, answers + labels), default=0))
+        return distinct(Counter(map(str, range(min(count, MAX_CLASSES + 1)))))
+    check_missing_labels(labels, list(answers))
+    if labels and answers and set(map(bare, labels)).isdisjoint(map(bare, answers)):
+        raise InputError(
+            f"No label, such as {listing(labels, 3)}, is ever predicted, as are "
+            f"{listing(answers, 3)}; pair them with --class-map, or list all with --classes."
+        )
+    classes = distinct(on_list(answers, labels) + labels)
+    # A language model's answers vary in this way, but so may the names of distinct classes.
+    twins: dict[str, str] = {}
+    for name in classes:
+        if (twin := twins.setdefault(bare(name), name)) != name:
+            raise InputError(
+                f"Both {twin!r} and {name!r} occur; spell the class one way, pair them with "
+                "--class-map, or list both with --classes."
+            )
+    return classes
+
+
+def read_class_map(source: Source) -> list[tuple[str, str]]:
+    """The pairs of a black box's class and the user's, which is empty for none."""
+    with source.naming_errors():
+        remedy = "head the black box's classes 'prediction', and yours 'label'"
+        return [
+            (cells.spelling(theirs), cells.spelling(ours))
+            for piece in source.pieces(Columns().is_header)
+            for theirs, ours in Fields(piece.frame).columns(("prediction", "label"), remedy).values
+        ]
+
+
+def map_weights(
+    pairs: Pairs, box_classes: Sequence[str], classes: Sequence[str], *, average: bool
+) -> np.ndarray:
+    """The class map as a matrix."""
+    theirs, ours = ({cells.key(n): i for i, n in enumerate(x)} for x in (box_classes, classes))
+    listed = {cells.key(name) for name, _ in pairs}
+    # A class of the same name needs no entry.
+    pairs = [*pairs, *((name, name) for name in theirs.keys() & ours.keys() - listed)]
+    if missing := [name for name in box_classes if cells.key(name) not in listed | ours.keys()]:
+        raise InputError(
+            f"The class map lacks {listing(missing)}; add it, with an empty label for none."
+        )
+    matrix = np.zeros((len(theirs), len(ours)))
+    for source, target in pairs:
+        if cells.key(source) not in theirs or (target and cells.key(target) not in ours):
+            raise InputError(
+                f"The class map's {source!r} or {target!r} is not a class; correct it."
+            )
+        if target:
+            matrix[theirs[cells.key(source)], ours[cells.key(target)]] = 1
+    return class_weights(matrix, average=average)

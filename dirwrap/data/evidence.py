@@ -1,0 +1,222 @@
+"""The black box's output, from a table in any layout.
+
+An output is an answer, which may be missing or differ from the most probable class, and evidence
+for the classes, which may be partial.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from dirwrap import _checks
+from dirwrap._checks import InputError
+from dirwrap.data import cells, lists
+from dirwrap.data.fields import Fields, nested, numbers_or_nan
+from dirwrap.data.header import listing
+from dirwrap.data.parsing import class_numbers
+from dirwrap.data.schema import Schema
+from dirwrap.rows.batch import Output
+
+_OVERSHOOT = 0.005  # what rounding to two decimals can add
+
+
+def read_output(fields: Fields, schema: Schema) -> Output:
+    """The black box's output, in its own classes."""
+    return _READERS[schema.output](fields, schema)
+
+
+def _class_alone(fields: Fields, schema: Schema) -> Output:
+    column = fields.column(schema.columns.prediction, "add it, or name it with --prediction")
+    return Output(class_numbers(column, schema.box_classes, answers=True))
+
+
+def _class_and_confidence(fields: Fields, schema: Schema) -> Output:
+    predicted = _class_alone(fields, schema).predicted
+    answered = predicted >= 0
+    frame = fields.columns([schema.columns.confidence], "name it with --confidence")[answered]
+    stated = _one_probability(frame, schema.scale)
+    cells.require(frame, ~np.isnan(stated), "put a plain number there, such as 0.25")
+    # A language model also gives some probability to words that are neither class.
+    if len(schema.box_classes) == 2 and schema.scale == "plain":
+        remedy = (
+            "of two classes the predicted one has 0.5 or more, so give its own probability, or "
+            "list further classes with --classes"
+        )
+        cells.require(frame, stated >= 0.5 - _OVERSHOOT, remedy)
+    confidence = np.zeros(len(predicted))
+    confidence[answered] = stated
+    return Output(predicted, confidence)
+
+
+def _one_of_two(fields: Fields, schema: Schema) -> Output:
+    frame = fields.columns([schema.columns.probability], "name it with --probability")
+    positive = schema.box_classes.index(schema.positive)
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        chance = _one_probability(frame[rows], schema.scale)
+        return np.column_stack([1 - chance, chance] if positive else [chance, 1 - chance])
+
+    def cut(p: np.ndarray) -> np.ndarray:
+        cutoff = 0.5 if schema.cutoff is None else schema.cutoff
+        return np.where(p[:, positive] >= cutoff, positive, 1 - positive)
+
+    return _combine(fields, schema, frame, read, cut)
+
+
+def _one_a_class(fields: Fields, schema: Schema) -> Output:
+    frame = _class_columns(fields, schema)
+    return _combine(fields, schema, frame, lambda rows: _listed(frame[rows], schema.scale))
+
+
+def _list_of_all(fields: Fields, schema: Schema) -> Output:
+    name, size = schema.columns.confidence, len(schema.box_classes)
+    column = fields.column(name, "name it with --confidence")
+    values = [nested(cell) or [None] * size for cell in column.tolist()]
+    whole = np.array([isinstance(one, list) and len(one) == size for one in values])
+    cells.require(column, whole, f"put a list of {size} numbers there, one for each class")
+    frame = pd.DataFrame(values, column.index).add_prefix(f"{name} ")
+    return _combine(fields, schema, frame, lambda rows: _listed(frame[rows], schema.scale))
+
+
+def _ranked(fields: Fields, schema: Schema) -> Output:
+    rows, names, numbers, stated = lists.read_entries(fields, schema.columns, schema.output)
+    size, count = len(fields.frame), len(schema.box_classes)
+    place = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    values = np.full((size, place.max(initial=0) + 1), np.nan)
+    values[rows, place] = 1 if numbers is None else numbers_or_nan(numbers.to_frame())[:, 0]
+    table = pd.DataFrame(values, fields.frame.index).add_prefix(f"{names.name} ")
+    chances = _listed(table, "counts" if numbers is None else schema.scale)
+
+    classes = class_numbers(names, schema.box_classes, answers=True)
+    known = (classes >= 0) & ~np.isnan(chances[rows, place])
+    where, own = (rows[known], classes[known]), chances[rows, place][known]
+    # Two spellings of one class add up, and the one that is listed first wins a tie.
+    listed, first = np.zeros((size, count)), np.full((size, count), np.inf)
+    np.add.at(listed, where, own)
+    np.minimum.at(first, where, place[known])
+    best = np.where(listed == listed.max(axis=1, keepdims=True), first, np.inf)
+    predicted = np.where(best.min(axis=1) < np.inf, best.argmin(axis=1), -1)
+    if stated is not None:
+        predicted = class_numbers(stated, schema.box_classes, answers=True)
+    smallest = np.where(np.isnan(chances), 1, chances).min(axis=1)
+    unspent = 1 - np.nansum(chances, axis=1)
+    return _complete(np.where(first < np.inf, listed, np.nan), predicted, unspent, smallest)
+
+
+_READERS: dict[str, Callable[[Fields, Schema], Output]] = {
+    "class": _class_alone,
+    "confidence": _class_and_confidence,
+    "probability": _one_of_two,
+    "probabilities": _one_a_class,
+    "list": _list_of_all,
+    "ranked": _ranked,
+    "stated and ranked": _ranked,
+}
+
+
+def _combine(
+    fields: Fields,
+    schema: Schema,
+    frame: pd.DataFrame,
+    read: Callable[[np.ndarray], np.ndarray],
+    decide: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Output:
+    """Join the answers that a table may state to the `[N, C]` evidence that `read` gets of rows."""
+    name, stated, in_user_classes = schema.columns.prediction, None, None
+    if name and (name in fields or schema.needs_prediction):
+        column = fields.column(name, "add it, or decide by the numbers with --prediction ''")
+        stated = class_numbers(column, schema.box_classes, answers=True)
+        if schema.predicts_user_classes:
+            stated = in_user_classes = class_numbers(column, schema.classes, answers=True)
+    answered = np.ones(len(frame), bool) if stated is None else stated >= 0
+    listed = np.full((len(frame), len(schema.box_classes)), np.nan)
+    listed[answered] = read(answered)
+    # A table of the top few classes gives the others as zeros, or leaves them empty.
+    known = np.nan_to_num(listed)
+    partial = ~_checks.sums_to_one(known)
+    listed[partial] = np.where(known[partial] > 0, known[partial], np.nan)
+    silent = ~known.any(axis=1)
+    if stated is not None:
+        cells.require(frame.iloc[:, :1], ~(silent & answered), "put a plain number there")
+    if stated is not None and in_user_classes is None:
+        predicted = stated
+    else:
+        predicted = Output.of(known).predicted if decide is None else decide(known)
+        predicted = np.where(silent, -1, predicted)
+    smallest = np.ones(len(known))
+    smallest[partial] = known[partial].min(axis=1, where=known[partial] > 0, initial=1)
+    output = _complete(listed, predicted, 1 - known.sum(axis=1), smallest)
+    return output._replace(stated=in_user_classes)
+
+
+def _complete(
+    listed: np.ndarray, predicted: np.ndarray, unspent: np.ndarray, smallest: np.ndarray
+) -> Output:
+    """Fill in the classes whose probability is NaN. The answer keeps the confidence it was given.
+
+    They share what is `unspent`, up to the `smallest` probability that made the list. Whatever is
+    then left, such as that of words that are no class, is spread over all classes.
+    """
+    count, rows = listed.shape[1], np.arange(len(listed))
+    p = np.where(predicted[:, None] < 0, 1 / count, listed)
+    if (unlisted := np.isnan(p)).any():
+        share = np.clip(unspent / np.maximum(unlisted.sum(axis=1), 1), 0, smallest)
+        p = np.where(unlisted, share[:, None], p)
+    totals = p.sum(axis=1)
+    rest = np.where(unlisted.any(axis=1) | ~_checks.sums_to_one(p), np.maximum(1 - totals, 0), 0)
+    confidence = np.where(predicted < 0, 0, p[rows, predicted] / (totals + rest))
+    p = (p + rest[:, None] / count) / (totals + rest)[:, None]
+    return Output(predicted, confidence.astype(np.float32), p.astype(np.float32))
+
+
+def _class_columns(fields: Fields, schema: Schema) -> pd.DataFrame:
+    if schema.class_columns:
+        return fields.columns(schema.class_columns)
+    known = set(map(cells.key, schema.box_classes))
+    if new := [name for name in schema.columns.suffixes(fields) if cells.key(name) not in known]:
+        raise InputError(f"The wrapper has not seen the class {listing(new)}; fit it again.")
+    return fields.columns(schema.columns.prob_prefix + name for name in schema.box_classes)
+
+
+def _listed(frame: pd.DataFrame, scale: str) -> np.ndarray:
+    """Probabilities that sum to at most 1, with NaN for those that are not given."""
+    values = _numbers(frame, scale)
+    if scale == "logits":
+        values = np.exp(values - np.nan_to_num(values, nan=-1e300).max(axis=1, keepdims=True))
+    elif scale == "log":
+        cells.require(frame, ~(values > _OVERSHOOT), "a log-probability is at most 0; correct it")
+        values = np.exp(values)
+    cells.require(frame, ~(values < -1e-6), "it cannot be negative; correct it")
+    values, totals = np.maximum(values, 0), np.nansum(values, axis=1)
+    if scale in ("logits", "counts"):
+        return values / np.where(totals > 0, totals, 1)[:, None]
+    known = np.nan_to_num(values)
+    if totals.any() and _checks.sums_to_one(known[totals > 0] / 100).all():
+        return values / 100
+    sums = pd.Series(totals.round(4), frame.index, name="the sum of the probabilities")
+    cells.require(sums, (totals < 1) | _checks.sums_to_one(known), "it is at most 1; correct them")
+    return values
+
+
+def _one_probability(frame: pd.DataFrame, scale: str) -> np.ndarray:
+    """A column of probabilities, with NaN for those that are not given."""
+    values = _numbers(frame, scale)[:, 0]
+    given = values[~np.isnan(values)]
+    if scale == "logits":
+        values = special.expit(values)
+    elif scale == "log":
+        cells.require(frame, ~(values > _OVERSHOOT), "a log-probability is at most 0; correct it")
+        values = np.exp(values)
+    elif len(given) and np.median(given) > 1 + _OVERSHOOT and 50 < given.max() < 100.5:
+        values = values / 100
+    invalid = (values < 0) | (values > 1 + _OVERSHOOT)
+    cells.require(frame, ~invalid, "use a number from 0 to 1, or a percentage such as 85%")
+    return np.minimum(values, 1)
+
+
+def _numbers(frame: pd.DataFrame, scale: str) -> np.ndarray:
+    if scale in ("log", "logits"):  # the logarithm of zero
+        frame = frame.replace(["-inf", "-Inf", "-Infinity", -np.inf], -1e30)
+    return numbers_or_nan(frame) if len(frame) else np.zeros(frame.shape)

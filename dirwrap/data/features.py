@@ -1,0 +1,99 @@
+"""Columns of the user's choice as numbers, though they hold categories or have gaps."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dirwrap._checks import InputError
+from dirwrap.data import cells, lists
+from dirwrap.data.fields import Fields, is_missing, numbers_or_nan
+
+_MOST_CATEGORIES = 256
+_LOOKS_NUMERIC = "\\s*[-+\N{MINUS SIGN}]?" + r"[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*"
+_ROWS_FOR_A_MEDIAN = 100_000
+
+Encodings = Mapping[str, Mapping[str, Any]]
+"""For each column, its `categories`, or else its `median` and whether it `has_gaps`."""
+
+
+def learn_encodings(pieces: Iterable[Fields], names: Sequence[str]) -> Encodings:
+    """Look through a table. Columns of lists get no encoding, and are read as they are."""
+    kinds: dict[str, str] = {}
+    counts, gaps = {name: Counter[str]() for name in names}, set[str]()
+    values: dict[str, list[float]] = {name: [] for name in names}
+    for fields in pieces:
+        for name in names:
+            column = fields.column(name, "correct --features")
+            present = column[~is_missing(column)]
+            if len(present) < len(column):
+                gaps.add(name)
+            if len(present) and name not in kinds:
+                kinds[name] = _kind(present)
+            if kinds.get(name) == "categories":
+                counts[name].update(_keys(present))
+        numeric = [name for name in names if kinds.get(name) == "number"]
+        if numeric and min(len(values[name]) for name in numeric) < _ROWS_FOR_A_MEDIAN:
+            for name, numbers in zip(
+                numeric, numbers_or_nan(fields.columns(numeric)).T, strict=True
+            ):
+                values[name] += numbers[~np.isnan(numbers)].tolist()
+    if "list" in kinds.values() and len(names) == 1:
+        return {}
+    encodings: dict[str, dict[str, Any]] = {}
+    for name in names:
+        common = [key for key, count in counts[name].most_common(_MOST_CATEGORIES) if count > 1]
+        if kinds.get(name) == "number":
+            encodings[name] = {"median": float(np.median(values[name])), "has_gaps": name in gaps}
+        elif common:
+            encodings[name] = {"categories": sorted(common) + [""] * (name in gaps)}
+        else:
+            raise InputError(
+                f"The feature {name!r} is not a number, and none of its values repeats; remove it "
+                "from --features."
+            )
+    return encodings
+
+
+def encode(fields: Fields, names: Sequence[str], encodings: Encodings) -> np.ndarray:
+    """`[N, D]`: the numbers, a flag for each that had gaps, and a flag for each category.
+
+    A missing number becomes its column's median. A category that training did not see has no flag.
+    """
+    numeric = [name for name in names if "median" in encodings[name]]
+    parts = []
+    if numeric:
+        numbers = numbers_or_nan(fields.columns(numeric))
+        medians, has_gaps = (
+            [encodings[name][key] for name in numeric] for key in ("median", "has_gaps")
+        )
+        parts += [np.where(np.isnan(numbers), medians, numbers), np.isnan(numbers[:, has_gaps])]
+    for name in names:
+        if categories := encodings[name].get("categories"):
+            column = fields.column(name)
+            keys = np.where(is_missing(column), "", _keys(column))
+            parts.append(
+                pd.Index(list(categories)).get_indexer(keys)[:, None] == np.arange(len(categories))
+            )
+    return np.hstack(parts, dtype=np.float64)
+
+
+def count_columns(names: Sequence[str], encodings: Encodings) -> int:
+    """The width of what `encode` gives."""
+    own = (encodings.get(name, {}) for name in names)
+    return sum(len(one.get("categories", ())) or 1 + one.get("has_gaps", 0) for one in own)
+
+
+def _kind(present: pd.Series) -> str:
+    if lists.kind_of(present) != "value":
+        return "list"
+    # A column of numbers with a typing mistake is still one, and the reader will name the cell.
+    numeric = present.head(1000).astype("str").str.fullmatch(_LOOKS_NUMERIC).mean() > 0.5
+    return "number" if numeric else "categories"
+
+
+def _keys(column: pd.Series) -> np.ndarray:
+    codes, names = cells.spellings(column)
+    return np.array([cells.key(name) for name in names], object)[codes]

@@ -1,0 +1,109 @@
+"""A table's values by name: a column if there is one, and otherwise a JMESPath expression."""
+
+import ast
+import contextlib
+import functools
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jmespath
+import numpy as np
+import pandas as pd
+
+from dirwrap._checks import InputError
+from dirwrap.data import cells
+from dirwrap.data.header import Header
+
+# What R, pandas, databases and people write for a missing value, as `cells.key` spells it.
+MISSING = frozenset(("na", "n/a", "#n/a", "nan", "<na>", "null", "none", "\\n", "?", "-"))
+
+
+class Fields(Header):
+    """A `Header` that also finds nested values, such as `response.choices[0].text`."""
+
+    def __contains__(self, name: str) -> bool:
+        return super().__contains__(name) or bool(self._roots(name))
+
+    def column(self, name: str, remedy: str = "add it") -> pd.Series:
+        if super().__contains__(name) or not (roots := self._roots(name)):
+            return super().column(name, remedy)
+        columns = [map(nested, Header.column(self, root).tolist()) for root in roots]
+        records = (dict(zip(roots, row, strict=True)) for row in zip(*columns, strict=True))
+        values = [_search(name, record) for record in records]
+        return pd.Series(values, self.frame.index, object, name)
+
+    def columns(self, names: Iterable[str], remedy: str = "add it") -> pd.DataFrame:
+        names = list(names)
+        if all(Header.__contains__(self, name) or name not in self for name in names):
+            return super().columns(names, remedy)
+        values = {name: self.column(name, remedy).to_numpy(object) for name in names}
+        return pd.DataFrame(values, self.frame.index, dtype=object)
+
+    def require(self, name: str, remedy: str = "add it") -> None:
+        """Fail as `column` would if there is no such value, without reading it."""
+        if name not in self:
+            self.position(name, remedy)
+
+    def _roots(self, name: str) -> list[str]:
+        """The columns that an expression may read."""
+        return [field for field in _parse(name)[1] if Header.__contains__(self, field)]
+
+
+def nested(cell: object) -> Any:
+    """A cell with its lists and objects as Python's own, though saved as text or as an array."""
+    if isinstance(cell, str):
+        if cell.lstrip()[:1] in ("[", "{"):
+            # A CSV file has JSON, or Python's own spelling if pandas wrote it.
+            for parse in json.loads, ast.literal_eval:
+                with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                    return parse(cell.strip())
+        return cell
+    if isinstance(cell, np.ndarray | tuple):
+        return [nested(part) for part in (cell.tolist() if isinstance(cell, np.ndarray) else cell)]
+    if isinstance(cell, dict):
+        return {key: nested(part) for key, part in cell.items()}
+    return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
+
+
+def is_missing(column: pd.Series) -> np.ndarray:
+    """Whether each cell is empty, or says that it has no value."""
+    if pd.api.types.is_numeric_dtype(column):
+        return np.isnan(column.to_numpy(float, na_value=np.nan))
+    text = column.astype("str").fillna("").str.strip().str.lower()
+    return text.isin(["", *MISSING]).to_numpy(bool)
+
+
+def numbers_or_nan(frame: pd.DataFrame) -> np.ndarray:
+    """`cells.numbers`, with NaN for a missing value."""
+    with contextlib.suppress(InputError):  # most tables have none, and looking for them is slow
+        return cells.numbers(frame)
+    missing = np.column_stack([is_missing(column) for _, column in frame.items()])
+    return np.where(missing, np.nan, cells.numbers(frame.astype(object).mask(missing, "0")))
+
+
+def _search(expression: str, record: dict[str, Any]) -> Any:
+    try:
+        return _parse(expression)[0].search(record)
+    except jmespath.exceptions.JMESPathTypeError:
+        return None  # such as `keys(scores)` in a row whose call failed
+    except jmespath.exceptions.JMESPathError as error:
+        raise InputError(f"{expression!r} cannot be used ({error}); correct it.") from None
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(expression: str) -> tuple[Any, tuple[str, ...]]:
+    """The compiled expression and the names in it. A plain name or a faulty one has none."""
+
+    def names(node: Any) -> Iterator[str]:
+        if isinstance(node, dict):
+            if node["type"] == "field":
+                yield node["value"]
+            for child in node["children"]:
+                yield from names(child)
+
+    try:
+        compiled = jmespath.compile(expression)
+    except jmespath.exceptions.JMESPathError:
+        return None, ()
+    return compiled, tuple(dict.fromkeys(names(compiled.parsed)))
