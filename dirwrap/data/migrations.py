@@ -57,7 +57,7 @@ def migrate(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     header["classes"] = {"network": networks[header["method"]], "memory": "Format2Memory"}
     header["promise"] = None
     if (schema := header["metadata"].get("schema")) and schema["encoder"]:
-        schema["encoder_pin"] = {"model": schema["encoder"]}
+        schema["encoder_pin"] = _format_2_pin(schema["encoder"])
 
     correct = arrays["held_out/prediction_correct"]
     arrays["held_out/tied"] = np.zeros(len(correct), bool)
@@ -66,6 +66,22 @@ def migrate(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     memory = _anonymous(len(correct)) | {"fingerprints": arrays.pop("seen")}
     memory |= {f"traces/{name}": array for name, array in traces._asdict().items()}
     arrays |= {f"memory/{name}": array for name, array in memory.items()}
+
+
+def _format_2_pin(model: str) -> dict[str, Any]:
+    """Formats 1 and 2 kept only the encoder's name, and ignored its settings."""
+    recipe = {
+        "prompt": "",
+        "lower_case": False,
+        "max_tokens": 256,
+        "cut_side": "right",
+        "first_position": 0,
+        "output": None,
+        "pooling": "mean",
+        "pools_prompt": True,
+        "dimensions": None,
+    }
+    return {"model": model, "revision": None, "digests": {}, "recipe": recipe}
 
 
 def _anonymous(size: int) -> dict[str, Any]:

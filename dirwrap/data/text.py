@@ -1,33 +1,38 @@
-"""Sentence embeddings from a Hugging Face ONNX model. It needs the `text` extra."""
+"""Sentence embeddings, and the pin that ties a wrapper to its encoder."""
 
+import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from dirwrap._checks import InputError, Progress
+from dirwrap.data.encoder import Encoder, first_line
+from dirwrap.data.encoder_files import NETWORK, TOKENIZER, Files, digest, locate, read_graph
+from dirwrap.data.encoder_recipe import Recipe, read_recipe
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-_TOKENS_AT_ONCE = 2048
 
 
 def embed_text(
     texts: Iterable[str],
     *,
     model: str = DEFAULT_MODEL,
-    max_tokens: int = 256,
+    max_tokens: int | None = None,
     progress: Progress = iter,
 ) -> np.ndarray:
-    """The mean of each text's token vectors, at unit length: float32 `[N, D]`.
+    """One vector for each text, at unit length: float32 `[N, D]`.
 
-    The texts stay on this machine. Only the model is downloaded, once.
+    It follows the pooling, default prompt and length in the model's sentence-transformers
+    settings. A model without them, such as the default, gives the mean of the vectors of the first
+    256 tokens. The texts stay on this machine. Only the model is downloaded, once.
 
     Args:
-        texts: Strings. Each is cut after `max_tokens` tokens.
+        texts: Strings.
         model: A hub name or a folder, with `tokenizer.json` and `onnx/model.onnx` in it.
+        max_tokens: Cut each text after this many tokens, in place of the model's own length.
         progress: Wraps the loop over batches, as `tqdm.tqdm` does.
 
     Example:
@@ -41,60 +46,68 @@ def embed_text(
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise InputError(f"In row {row} (counting from 0), texts is {text!r}; give a string.")
-    tokenizer, session = _load(model, max_tokens)
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts or [""])]
-    # A batch of equal lengths needs no padding, so no text depends on its neighbours.
-    by_length = defaultdict(list)
-    for row, ids in enumerate(tokens):
-        by_length[len(ids)].append(row)
-    batches = [
-        batch
-        for length, rows in by_length.items()
-        for batch in np.array_split(rows, min(len(rows), len(rows) * length // _TOKENS_AT_ONCE + 1))
-    ]
-    means = [_pool(session, np.array([tokens[row] for row in rows])) for rows in progress(batches)]
-    vectors = np.concatenate(means)[np.argsort(np.concatenate(batches))][: len(texts)]
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    if max_tokens is not None and not (isinstance(max_tokens, Integral) and max_tokens > 0):
+        raise InputError(f"max_tokens is {max_tokens!r}; give a whole number above 0.")
+    pin = pin_encoder(model)
+    if max_tokens is not None:
+        pin["recipe"]["max_tokens"] = int(max_tokens)
+    return embed_pinned(texts, pin, progress)
 
 
 def pin_encoder(model: str) -> dict[str, Any]:
-    """JSON values that say which encoder this is, to save with a wrapper."""
-    return {"model": model}
+    """JSON values that say which encoder this is and how it embeds, to save with a wrapper."""
+    with _loading(model):
+        files, folder = locate(str(model))
+        graph = read_graph(files.fetch(NETWORK))
+        recipe, settings = read_recipe(folder, graph.outputs)
+        names = [NETWORK, TOKENIZER, *graph.files, *settings]
+        digests = {name: digest(files.fetch(name)) for name in names}
+    return files._asdict() | {"digests": digests, "recipe": recipe._asdict()}
 
 
 def embed_pinned(texts: Iterable[str], pin: Mapping[str, Any], progress: Progress) -> np.ndarray:
-    """`embed_text`, with the encoder that `pin_encoder` described."""
-    return embed_text(texts, model=pin["model"], progress=progress)
-
-
-def _pool(session: Any, ids: np.ndarray) -> np.ndarray:
-    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-    vectors = session.run(None, {one.name: inputs[one.name] for one in session.get_inputs()})[0]
-    return vectors.mean(axis=1) if vectors.ndim == 3 else vectors
+    """`embed_text` with the encoder that `pin_encoder` described. It refuses any other."""
+    files = Files(pin["model"], pin["revision"])
+    for name, expected in pin["digests"].items():
+        _verify(files, name, expected)
+    with _loading(files.model):
+        encoder = _load(files, Recipe(**pin["recipe"]), tuple(pin["digests"].values()))
+    return encoder.embed(list(texts), progress)
 
 
 @functools.lru_cache(maxsize=1)
-def _load(model: str, max_tokens: int) -> tuple[Any, Any]:
-    try:
-        import huggingface_hub
-        import onnxruntime
-        import tokenizers
-    except ImportError as error:
-        raise InputError(
-            f"Embedding text needs {error.name}; in dirwrap's folder, run pip install '.[text]'."
-        ) from None
+def _load(files: Files, recipe: Recipe, digests: tuple[str, ...]) -> Encoder:
+    """The digests keep a folder's earlier encoder from being used for its new one."""
+    return Encoder(files, recipe)
 
-    def fetch(name: str) -> str:
-        local = Path(model).is_dir()
-        return str(Path(model, name)) if local else huggingface_hub.hf_hub_download(model, name)
 
+def _verify(files: Files, name: str, expected: str) -> None:
+    if files.is_folder:
+        encoder = f"the encoder in {files.model}"
+        if_missing = "put that folder back, or a link to its new place"
+        if_changed = "restore the file"
+    else:
+        encoder = f"the encoder {files.model} at revision {files.revision}"
+        if_missing = "reach the hub, or copy the Hugging Face cache from a machine that has it"
+        if_changed = f"run hf download {files.model} {name} --revision {files.revision} "
+        if_changed += "--force-download"
+    start = f"The wrapper was fitted with {encoder}, whose {name}"
+    with _explaining(f"{start} cannot be read", f"{if_missing}, or fit again"):
+        found = digest(files.fetch(name))
+    if found != expected:
+        raise InputError(f"{start} has changed since; {if_changed}, or fit again.")
+
+
+def _loading(model: str) -> contextlib.AbstractContextManager[None]:
+    remedy = f"it must be a hub model, or a folder seen from here, with {TOKENIZER} and {NETWORK}"
+    return _explaining(f"Cannot load the encoder {model}", remedy)
+
+
+@contextlib.contextmanager
+def _explaining(problem: str, remedy: str) -> Iterator[None]:
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(fetch("tokenizer.json"))
-        session = onnxruntime.InferenceSession(fetch("onnx/model.onnx"))
-    except Exception as error:  # the three libraries share no narrower class
-        raise InputError(
-            f"Cannot load the encoder {model} ({str(error).partition(chr(10))[0]}); name a hub "
-            "model or a folder that has tokenizer.json and onnx/model.onnx."
-        ) from error
-    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(max_tokens)
-    return tokenizer.compile(), session
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # the libraries share no narrower class
+        raise InputError(f"{problem} ({first_line(error)}); {remedy}.") from error
