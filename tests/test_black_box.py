@@ -38,3 +38,10 @@ def test_a_texts_embedding_ignores_its_neighbours():
     texts = ["fine", "a very long review " * 200, "", "good"]
     together = dirwrap.embed_text(texts)
     np.testing.assert_allclose(together, [dirwrap.embed_text([t])[0] for t in texts], atol=1e-6)
+
+
+def test_the_default_encoder_agrees_with_sentence_transformers():
+    # The leading numbers that sentence-transformers 6.3.0 gives for all-MiniLM-L6-v2.
+    expected = [[-0.122651, 0.02433, -0.013365], [-0.012364, -0.050425, -0.011322]]
+    vectors = dirwrap.embed_text(["A good film.", "dull " * 200 + "superb " * 200])
+    np.testing.assert_allclose(vectors[:, :3], expected, atol=1e-5)
