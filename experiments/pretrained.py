@@ -39,43 +39,14 @@ def imagenet_synsets() -> list[str]:
 
 
 def classify_sentiment(texts: Sequence[str], max_tokens: int) -> np.ndarray:
-    """The probabilities of negative and positive, from DistilBERT fine-tuned on SST-2.
+    """The probabilities of negative and positive, from DistilBERT fine-tuned on SST-2."""
+    import transformers
 
-    The forward pass is spelled out because transformers cannot be installed beside the version of
-    tokenizers that `dirwrap.embed_text` needs.
-    """
-    import tokenizers
-    import torch
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
-    from torch.nn import functional
-
-    base = "distilbert/distilbert-base-uncased"
-    weights = load_file(hf_hub_download(f"{base}-finetuned-sst-2-english", "model.safetensors"))
-    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(base, "tokenizer.json"))
-    tokenizer.truncation = tokenizers.Truncation(max_tokens)
-
-    def dense(name: str, x: torch.Tensor) -> torch.Tensor:
-        return functional.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
-
-    def norm(name: str, x: torch.Tensor) -> torch.Tensor:
-        scale, shift = weights[f"{name}.weight"], weights[f"{name}.bias"]
-        return functional.layer_norm(x, scale.shape, scale, shift, eps=1e-12)
-
-    def classify(ids: list[int]) -> torch.Tensor:
-        x = weights["distilbert.embeddings.word_embeddings.weight"][ids]
-        x += weights["distilbert.embeddings.position_embeddings.weight"][: len(ids)]
-        x = norm("distilbert.embeddings.LayerNorm", x)
-        for layer in (f"distilbert.transformer.layer.{i}" for i in range(6)):
-            q, k, v = (
-                dense(f"{layer}.attention.{part}_lin", x).unflatten(1, (12, 64)).transpose(0, 1)
-                for part in "qkv"
-            )
-            attended = functional.scaled_dot_product_attention(q, k, v).transpose(0, 1).flatten(1)
-            x = norm(f"{layer}.sa_layer_norm", x + dense(f"{layer}.attention.out_lin", attended))
-            hidden = functional.gelu(dense(f"{layer}.ffn.lin1", x))
-            x = norm(f"{layer}.output_layer_norm", x + dense(f"{layer}.ffn.lin2", hidden))
-        return dense("classifier", dense("pre_classifier", x[0]).relu()).softmax(dim=0)
-
-    rows = tqdm(tokenizer.compile().encode_batch(list(texts)), "DistilBERT", disable=None)
-    return torch.stack([classify(list(row.ids)) for row in rows]).numpy()
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    classify = transformers.pipeline("text-classification", name, top_k=None)
+    rows = (
+        classify([text], truncation=True, max_length=max_tokens)[0]
+        for text in tqdm(texts, "DistilBERT", disable=None)
+    )
+    by_label = [{entry["label"]: entry["score"] for entry in row} for row in rows]
+    return np.array([[row["NEGATIVE"], row["POSITIVE"]] for row in by_label], np.float32)

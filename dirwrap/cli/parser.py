@@ -39,6 +39,7 @@ def _demo(command: Any) -> None:
 
 def _model(command: Any) -> None:
     command.add_argument("model", metavar="MODEL", type=Path, help="a file that fit wrote")
+    command.add_argument("--encoder", metavar="FOLDER", help="where its text encoder is now")
 
 
 def _data(command: Any) -> None:

@@ -56,8 +56,11 @@ def migrate(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     networks = {"paper": "PaperNetwork", "auto": "AutoNetwork" if flattens else "Format1Network"}
     header["classes"] = {"network": networks[header["method"]], "memory": "Format2Memory"}
     header["promise"] = None
-    if (schema := header["metadata"].get("schema")) and schema["encoder"]:
+    schema = header["metadata"].get("schema", {})
+    if schema.get("encoder"):
         schema["encoder_pin"] = _format_2_pin(schema["encoder"])
+    if schema.get("output") == "logits":
+        schema |= {"output": "probabilities", "scale": "logits"}
 
     correct = arrays["held_out/prediction_correct"]
     arrays["held_out/tied"] = np.zeros(len(correct), bool)

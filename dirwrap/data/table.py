@@ -18,6 +18,7 @@ from dirwrap.data.fields import Fields
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns, Schema
 from dirwrap.data.sources import Source
+from dirwrap.data.text import moved_to
 from dirwrap.rows.batch import MAX_FEATURES
 from dirwrap.rows.class_map import map_output
 from dirwrap.wrapper.model import Wrapper
@@ -32,7 +33,8 @@ class Table:
 
     Every workflow also takes a bare DataFrame or path, which is a `Table` with the defaults. A
     wrapper remembers how its training table was read, so later tables need only the columns
-    whose names differ. The fields from `logits` on are then the wrapper's own.
+    whose names differ. The fields from `logits` on are then the wrapper's own, except that
+    `encoder` may name a folder to which its encoder has moved.
 
     Attributes:
         data: A DataFrame, or the path of a table or an `.npz`.
@@ -195,6 +197,14 @@ def open_for(wrapper: Wrapper, table: Table) -> Reader:
     source = table.source()
     if saved := wrapper.metadata.get("schema"):
         schema = Schema(**{**saved, "columns": _columns(Columns(**saved["columns"]), table)})
+        if schema.encoder_pin and table.encoder and Path(table.encoder).is_dir():
+            pin = moved_to(schema.encoder_pin, table.encoder)
+            schema = dataclasses.replace(schema, encoder_pin=pin)
+        elif table.encoder not in (None, schema.encoder):
+            raise InputError(
+                f"The wrapper was not fitted with the encoder {table.encoder}; name a folder that "
+                "holds its own, or fit again."
+            )
         if table.prob_prefix:
             schema = dataclasses.replace(schema, class_columns=())
         if table.probability and schema.output not in ("probability", "list"):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,11 @@ def pin_encoder(model: str) -> dict[str, Any]:
     return files._asdict() | {"digests": digests, "recipe": recipe._asdict()}
 
 
+def moved_to(pin: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """The pin of the same encoder, whose files are now in `folder`."""
+    return {**pin, "model": str(Path(folder).absolute()), "revision": None}
+
+
 def embed_pinned(texts: Iterable[str], pin: Mapping[str, Any], progress: Progress) -> np.ndarray:
     """`embed_text` with the encoder that `pin_encoder` described. It refuses any other."""
     files = Files(pin["model"], pin["revision"])
@@ -84,7 +90,7 @@ def _load(files: Files, recipe: Recipe, digests: tuple[str, ...]) -> Encoder:
 def _verify(files: Files, name: str, expected: str) -> None:
     if files.is_folder:
         encoder = f"the encoder in {files.model}"
-        if_missing = "put that folder back, or a link to its new place"
+        if_missing = "name its new place with --encoder"
         if_changed = "restore the file"
     else:
         encoder = f"the encoder {files.model} at revision {files.revision}"

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import chex
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import dirwrap
@@ -29,6 +31,14 @@ def test_every_array_is_kept(wrapper):
             ),
             (old["seen"], old["label_counts"], old["held_out/uncertainty"]),
         )
+
+
+def test_a_wrapper_of_logits_still_reads_them():
+    rows = pd.read_csv(SAVED.with_name("logits.csv"))
+    scored = dirwrap.score_table(
+        jax.random.key(0), dirwrap.load(SAVED.with_name("logits.dirwrap")), rows
+    ).frame
+    np.testing.assert_allclose(scored.uncertainty, rows.uncertainty, rtol=1e-3, atol=1e-5)
 
 
 def test_training_rows_are_skipped(wrapper):

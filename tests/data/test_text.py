@@ -327,8 +327,9 @@ def reviews():
     return pd.DataFrame({"text": texts, "prediction": predictions, "label": predictions ^ wrong})
 
 
-def uncertainty(wrapper):
-    return dirwrap.score_table(jax.random.key(0), wrapper, reviews()).frame.uncertainty.to_numpy()
+def uncertainty(wrapper, **options):
+    table = dirwrap.Table(reviews(), **options)
+    return dirwrap.score_table(jax.random.key(0), wrapper, table).frame.uncertainty.to_numpy()
 
 
 @pytest.fixture(scope="module")
@@ -351,7 +352,7 @@ def fitted(fitted_once):
     home, scores = fitted_once
     folder = shutil.copytree(home / "original", home / "encoder")
     yield dirwrap.load(home / "model"), folder, scores
-    folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
+    shutil.rmtree(folder)
 
 
 def test_a_wrapper_works_from_any_folder(fitted, tmp_path, monkeypatch):
@@ -379,11 +380,12 @@ def test_a_wrapper_refuses_a_changed_encoder_until_it_is_restored(fitted, name):
 def test_a_moved_folder_gets_advice_that_works(fitted, tmp_path):
     wrapper, folder, scores = fitted
     shutil.move(folder, tmp_path / "moved")
-    with pytest.raises(InputError, match="or a link to its new place") as caught:
+    with pytest.raises(InputError, match="its new place with --encoder") as caught:
         uncertainty(wrapper)
     assert f"the encoder in {folder}," in str(caught.value)
-    folder.symlink_to(tmp_path / "moved")
-    np.testing.assert_array_equal(uncertainty(wrapper), scores)
+    np.testing.assert_array_equal(uncertainty(wrapper, encoder=tmp_path / "moved"), scores)
+    with pytest.raises(InputError, match="has changed since"):
+        uncertainty(wrapper, encoder=write_encoder(folder, seed=1, external=True))
 
 
 def write_format_2_encoder(folder):
