@@ -156,7 +156,7 @@ def customers(rng: np.random.Generator, population: Population, *, even: bool) -
     def messages(rows: Rows) -> tuple[Rows, np.ndarray]:
         counts = np.full(len(rows.labels), 10) if even else np.where(rows.correct, 2, 6)
         senders = np.repeat(np.arange(len(counts)), counts)
-        return _nearby(rng, rows.take(senders), 0.95), senders
+        return _nearby(rng, rows.take(senders), 0.8), senders
 
     rows, new = _draw(rng, population, 600)
     table, senders = messages(rows)
