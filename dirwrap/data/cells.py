@@ -1,24 +1,46 @@
 """What the cells of a table mean, however they were typed."""
 
+import contextlib
 import functools
+import json
 import re
 import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dirwrap._checks import InputError
+from dirwrap.data import values
 
 # A spreadsheet runs text that begins like this, unless an apostrophe stands before it.
 FORMULA_START = r"[=+\-@\t\r]"
 _ESCAPE = re.compile(f"^'(?={FORMULA_START})")
 _THOUSANDS = r"[+-]?[1-9]\d{0,2}%s\d{3}"
+_ERROR = r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|ERROR)!|NAME\?)|Err:5\d\d"
+ERROR_REMEDY = "correct its formula, or empty the cell"
+
+
+class Unreadable(str):
+    """The text of a workbook's cell that holds no value, such as a merged one.
+
+    It passes for that text, so it stops a file only where `require_readable` or `require` meets it.
+    `fault` says what the cell is and what to do, to follow "label is".
+    """
+
+    fault: str
+
+    @classmethod
+    def of(cls, text: str, fault: str) -> "Unreadable":
+        cell = cls(text)
+        cell.fault = fault
+        return cell
 
 
 def text(cell: object) -> str:
     """A cell as text, without the apostrophe that `write_table` may have put first."""
-    missing = pd.api.types.is_scalar(cell) and pd.isna(cell)
-    return "" if missing else unescaped(str(cell))
+    return unescaped(values.as_text(cell))
 
 
 def unescaped(cell: str) -> str:
@@ -28,12 +50,12 @@ def unescaped(cell: str) -> str:
 
 def spelling(cell: object) -> str:
     """A name without stray spaces, and a whole number without its `.0`."""
-    return _tidy(text(cell))
+    return _tidy(values.as_text(cell))
 
 
 @functools.lru_cache(maxsize=2**16)  # every piece of a table has the same headers and classes
 def _tidy(name: str) -> str:
-    words = unicodedata.normalize("NFKC", name).split()
+    words = unicodedata.normalize("NFKC", unescaped(name)).split()
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
 
 
@@ -60,25 +82,73 @@ def spelt(column: pd.Series) -> np.ndarray:
 
 
 def numbers(frame: pd.DataFrame) -> np.ndarray:
-    """The cells as finite float64 numbers. A column of lists counts as that many columns."""
-    if frame.shape[1] == 1 and len(frame) and pd.api.types.is_list_like(frame.iloc[0, 0]):
-        lists = frame.iloc[:, 0]
-        lengths = np.array([len(cell) if pd.api.types.is_list_like(cell) else -1 for cell in lists])
-        require(lists, lengths == lengths[0], f"put a list of {lengths[0]} numbers there")
-        frame = pd.DataFrame(lists.tolist(), frame.index).add_prefix(f"{lists.name} ")
+    """The cells as finite float64 numbers.
+
+    A column of lists, or of their JSON text, counts as that many columns.
+    """
+    if frame.shape[1] == 1 and holds_lists(frame.iloc[:, 0]):
+        frame = _spread(frame.iloc[:, 0])
+    dtypes = set(frame.dtypes)
     try:
-        is_numeric = all(map(pd.api.types.is_numeric_dtype, frame.dtypes))
-        parsed = frame if is_numeric else frame.astype("float64[pyarrow]")
-        values = parsed.to_numpy(np.float64, na_value=np.nan)
-    except (TypeError, ValueError):
-        values = _typed_numbers(frame)
-    require(frame, np.isfinite(values), "put a plain number there, such as 0.25")
-    return values
+        if all(map(pd.api.types.is_numeric_dtype, dtypes)):
+            parsed = frame.to_numpy(np.float64, na_value=np.nan)
+        elif all(map(pd.api.types.is_object_dtype, dtypes)):
+            flat = pa.array(frame.to_numpy().ravel()).cast(pa.float64())
+            parsed = flat.to_numpy(zero_copy_only=False, writable=True).reshape(frame.shape)
+        else:
+            parsed = frame.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError, OverflowError, NotImplementedError):
+        parsed = _typed_numbers(frame)
+    require(frame, np.isfinite(parsed), "put a plain number there, such as 0.25")
+    return parsed
+
+
+def holds_lists(column: pd.Series) -> bool:
+    """Whether the first cell that is not empty is a list, or a list's JSON text."""
+    first = next((cell for cell in column if not is_empty(cell)), None)
+    return _is_list(nested(first))
+
+
+def is_empty(cell: object) -> bool:
+    return not cell.strip() if isinstance(cell, str) else values.is_missing(cell)
+
+
+def nested(cell: object) -> object:
+    """The list or dict of which a cell is the JSON text. Any other cell is given back."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        with contextlib.suppress(json.JSONDecodeError):
+            return json.loads(cell)
+    return cell
+
+
+def _is_list(cell: object) -> bool:
+    return isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim > 0)
+
+
+def _spread(column: pd.Series) -> pd.DataFrame:
+    """One column for each place in a column's lists, which must be of one length."""
+    is_arrow = values.is_number_lists(column.dtype)
+    lists = pa.array(column) if is_arrow else list(map(nested, column))
+    if is_arrow:
+        lengths = np.asarray(pc.list_value_length(lists).fill_null(-1))
+    else:
+        lengths = np.array([len(cell) if _is_list(cell) else -1 for cell in lists])
+    length = lengths[np.argmax(lengths >= 0)]
+    require(column, lengths == length, f"put a list of {length} numbers there")
+    if is_arrow:
+        grid = np.asarray(pc.list_flatten(lists)).reshape(len(column), length)
+    else:
+        try:
+            grid = np.array(lists, np.float64).reshape(len(column), length)
+        except (TypeError, ValueError, OverflowError):
+            grid = pd.DataFrame(map(list, lists), dtype=object).to_numpy()
+    return pd.DataFrame(grid, column.index, dtype=grid.dtype).add_prefix(f"{column.name} ")
 
 
 def _typed_numbers(frame: pd.DataFrame) -> np.ndarray:
     """Read decimal commas, percent signs and stray spaces."""
-    cells = pd.Series(frame.to_numpy(object).ravel(), dtype="str").fillna("").str.strip()
+    flat = pd.Series(frame.to_numpy(object).ravel(), dtype=object)
+    cells = pd.Series(values.texts(flat), dtype="str").fillna("").str.strip()
     cells = cells.str.replace("\N{MINUS SIGN}", "-")
     percent = cells.str.endswith("%").to_numpy()
     cells = cells.str.removesuffix("%").str.rstrip()
@@ -88,14 +158,16 @@ def _typed_numbers(frame: pd.DataFrame) -> np.ndarray:
         settled = (comma & ~grouped).any() and not point.any()
         remedy = "that mark may be a decimal or group thousands, so save numbers as 1234.5"
         require(frame, (settled | ~grouped).to_numpy().reshape(frame.shape), remedy)
-    values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
-    return (values.to_numpy(np.float64) / np.where(percent, 100, 1)).reshape(frame.shape)
+    parsed = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+    return (parsed.to_numpy(np.float64) / np.where(percent, 100, 1)).reshape(frame.shape)
 
 
 def require_readable(column: pd.Series) -> None:
-    """Refuse a cell in which a spreadsheet shows an error, such as `#REF!`."""
-    errors = column.astype("str").str.fullmatch(r"#(REF!|N/A|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
-    require(column, ~errors.to_numpy(bool), "correct its formula, or empty the cell")
+    """Refuse a spreadsheet's error such as `#REF!`, a merged cell, or a formula with no value."""
+    faulty = column.astype("str").str.strip().str.fullmatch(_ERROR).to_numpy(bool)
+    if pd.api.types.is_object_dtype(column):
+        faulty = faulty | np.array([isinstance(cell, Unreadable) for cell in column], bool)
+    require(column, ~faulty, ERROR_REMEDY)
 
 
 def require(cells: pd.DataFrame | pd.Series, valid: np.ndarray, remedy: str) -> None:
@@ -103,8 +175,7 @@ def require(cells: pd.DataFrame | pd.Series, valid: np.ndarray, remedy: str) -> 
     if not valid.all():
         frame = pd.DataFrame(cells)
         row, column = np.argwhere(~valid.reshape(frame.shape))[0]
-        found = text(frame.iloc[row, column])
-        raise InputError(
-            f"In row {frame.index[row]}, {frame.columns[column]} is "
-            f"{repr(found[:60]) if found.strip() else 'empty'}; {remedy}."
-        )
+        found = text(cell := frame.iloc[row, column])
+        fault = f"{repr(found[:60]) if found.strip() else 'empty'}; {remedy}"
+        fault = cell.fault if isinstance(cell, Unreadable) else fault
+        raise InputError(f"In row {frame.index[row]}, {frame.columns[column]} is {fault}.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells
+from dirwrap.data import cells, values
 
 
 class Header:
@@ -14,7 +14,7 @@ class Header:
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
         self._positions: dict[str, list[int]] = {}
-        for position, name in enumerate(frame.columns):
+        for position, name in enumerate(frame.columns.tolist()):
             self._positions.setdefault(cells.key(name), []).append(position)
 
     def __contains__(self, name: str) -> bool:
@@ -31,14 +31,14 @@ class Header:
         return position
 
     def column(self, name: str, remedy: str = "add it") -> pd.Series:
-        return self.frame.iloc[:, self.position(name, remedy)]
+        return values.decoded(self.frame.iloc[:, self.position(name, remedy)])
 
     def columns(self, names: Iterable[str], remedy: str = "add it") -> pd.DataFrame:
         return self.frame.iloc[:, [self.position(name, remedy) for name in names]]
 
     def suffixes(self, prefix: str) -> list[str]:
         """What follows `prefix` in the names that begin with it, in natural order."""
-        names = map(cells.spelling, self.frame.columns)
+        names = map(cells.spelling, self.frame.columns.tolist())
         start = cells.key(prefix)
         found = [
             name[len(start) :] for name in names if start and cells.key(name).startswith(start)

@@ -1,21 +1,21 @@
 """Where a workflow may write, so that no input and no typed label is lost."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells
+from dirwrap.data import cells, formats, values, workbooks
 from dirwrap.data.atomic import check_destination, replacing
 from dirwrap.data.header import Header
 from dirwrap.data.parsing import CHOSEN_BY
 from dirwrap.data.reader import Reader
-from dirwrap.data.sheets import TABLE_SUFFIXES
-from dirwrap.data.sources import Source
+from dirwrap.data.sources import Piece, Source
 from dirwrap.data.writing import check_table_destination, write_table
 
 
@@ -29,7 +29,7 @@ def check_output(path: str | os.PathLike, inputs: Iterable[Path]) -> None:
 def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
     """The same for a wrapper, which may replace no table and no array either."""
     check_output(path, inputs)
-    if path.exists() and path.suffix.lower() in (*TABLE_SUFFIXES, ".npy"):
+    if path.exists() and (formats.table_suffix(path) or path.suffix.lower() == ".npy"):
         raise InputError(f"Writing {path} would destroy data; end the name with .dirwrap.")
 
 
@@ -52,7 +52,8 @@ def check_rows_output(path: Path, reader: Reader, inputs: Iterable[Path]) -> Non
 def holds_marks(path: Path, reader: Reader, unless: str) -> bool:
     """Whether `path` is a table that `next` has marked, and that lacks the column `unless`."""
     try:
-        header = Header(next(_pieces(path, reader)))
+        with _pieces(path, reader) as pieces:
+            header = Header(next(pieces).frame)
     except (InputError, OSError):
         return False
     return CHOSEN_BY in header and unless not in header
@@ -67,25 +68,25 @@ def write_rows(path: Path, reader: Reader, pieces: Iterable[pd.DataFrame], *, gu
         return
     with replacing(path) as scratch:
         write_table(scratch, pieces, encoding=encoding)
-        if loss := _first_loss(path, scratch, reader):
+        with _pieces(path, reader) as old, _pieces(scratch, reader) as new:
+            loss = _first_loss(path, old, new)
+        if loss:
             raise InputError(
                 f"Writing {path} would lose {loss}; carry on with that file as the input, or "
                 "choose another name."
             )
 
 
-def _first_loss(old: Path, new: Path, reader: Reader) -> str | None:
-    """A value of the file `old` that `new` does not have in the same place."""
+def _first_loss(path: Path, old: Iterator[Piece], new: Iterator[Piece]) -> str | None:
+    """A value of `old`, the table at `path`, that `new` does not have in the same place."""
     try:
-        old_names, old_rows = _rows(old, reader)
+        old_names, old_rows = _rows(old)
     except InputError:
         return "what it holds, which is not such a table"
-    if old.suffix.lower() == ".xlsx":
-        with pd.ExcelFile(old, engine="openpyxl") as book:
-            if len(book.sheet_names) > 1:
-                return "its other sheets"
+    if formats.table_suffix(path) == ".xlsx" and workbooks.count_sheets(path) > 1:
+        return "its other sheets"
     # Pieces of two tables need not be of one length, so the rows are paired one by one.
-    new_names, new_rows = _rows(new, reader)
+    new_names, new_rows = _rows(new)
     places = {cells.key(name): place for place, name in enumerate(new_names)}
     if missing := [name for name in old_names if name and cells.key(name) not in places]:
         return f"its column {missing[0]!r}"
@@ -103,18 +104,23 @@ def _first_loss(old: Path, new: Path, reader: Reader) -> str | None:
     return None
 
 
-def _rows(path: Path, reader: Reader) -> tuple[list[str], Iterator[tuple[int, np.ndarray]]]:
+def _rows(pieces: Iterator[Piece]) -> tuple[list[str], Iterator[tuple[int, np.ndarray]]]:
     """A table's header, and each row's number and text."""
-    pieces = _pieces(path, reader)
     first = next(pieces)
     rows = (
         row
-        for frame in itertools.chain([first], pieces)
-        for row in zip(frame.index, frame.astype("str").fillna("").to_numpy(object), strict=True)
+        for frame, _ in itertools.chain([first], pieces)
+        for row in zip(frame.index, _texts(frame), strict=True)
     )
-    return list(first.columns), rows
+    return list(first.frame.columns), rows
 
 
-def _pieces(path: Path, reader: Reader) -> Iterator[pd.DataFrame]:
-    pieces = Source(path, reader.source.encoding).pieces(reader.schema.columns.is_header)
-    return (piece.frame for piece in pieces)
+def _texts(frame: pd.DataFrame) -> np.ndarray:
+    columns = (values.texts(column).fill_null("") for _, column in frame.items())
+    return np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns])
+
+
+def _pieces(path: Path, reader: Reader) -> contextlib.closing[Generator[Piece, None, None]]:
+    """A table's pieces. Windows replaces no file that is open, so leaving the block closes it."""
+    source = Source(path, reader.source.encoding)
+    return contextlib.closing(source.pieces(reader.schema.columns.is_header))

@@ -133,7 +133,7 @@ def test_an_encoding_is_never_guessed(tmp_path):
         (CLEAN.replace("1.5", "#N/A"), "row 2, emb_0 is '#N/A'"),
         ("Title\n\n" + CLEAN.replace("0.625", ""), "row 5, confidence is empty"),
         (CLEAN.replace("0.9", "9"), "row 2, confidence is '9'"),
-        (CLEAN.replace("1.5", "1,5"), "Expected 5 fields in line 2"),
+        (CLEAN.replace("1.5", "1,5"), "Row 2 has 6 cells, but the header has 5"),
         (CLEAN.replace("id,", "LABEL,"), "2 columns are named 'label'"),
         (CLEAN.replace("prediction", "guess"), "--prediction"),
         (CLEAN.replace("0.5,,", "0.5,-1,"), "leave unknown labels empty"),

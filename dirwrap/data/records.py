@@ -1,0 +1,109 @@
+"""Read and write the records of a JSON or JSON Lines file.
+
+Python's parser is used because that of pandas rounds a long id in a column with a gap.
+"""
+
+import itertools
+import json
+from collections.abc import Callable, Generator, Iterable, Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from dirwrap._checks import InputError
+from dirwrap.data import cells, values
+from dirwrap.data.formats import opened, text_lines
+
+
+def read_lines(path: Path, encoding: str) -> Generator[tuple[int, dict], None, None]:
+    """Each line's number and object."""
+    with text_lines(path, encoding) as lines:
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                if (record := _record(line)) is None:
+                    raise InputError(
+                        f"Line {number} is not a JSON object; put one whole object on each line."
+                    )
+                yield number, record
+
+
+def _record(line: str) -> dict | None:
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError:
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def holds_lines(path: Path, encoding: str) -> bool:
+    """Whether a .json file is really JSON Lines, as Spark and Hugging Face's datasets write it."""
+    with text_lines(path, encoding) as lines:
+        early = list(itertools.islice(filter(str.strip, lines), 2))
+    return len(early) == 2 and _record(early[0]) is not None
+
+
+def read_document(
+    path: Path, encoding: str, is_header: Callable[[str], bool]
+) -> tuple[list[dict], bool]:
+    """The records of a .json file, and whether it is just a list of them."""
+    with text_lines(path, encoding) as lines:
+        document = json.loads("".join(lines))
+    records = _records_within(document, is_header) if isinstance(document, dict) else document
+    if not _all(records, dict):
+        raise InputError(
+            'It is not a table; give a list with one object a row, such as [{"prediction": "cat"}].'
+        )
+    return records, records is document
+
+
+def _records_within(document: dict, is_header: Callable[[str], bool]) -> list | None:
+    """Read each layout of `DataFrame.to_json`, and a list of records under one key."""
+
+    def known(names: Iterable[str]) -> int:
+        return sum(is_header(cells.key(name)) for name in names)
+
+    parts = list(document.values())
+    if isinstance(document.get("columns"), list) and _all(document.get("data"), list):
+        names = list(map(values.as_text, document["columns"]))
+        if len(set(names)) < len(names):
+            raise InputError("Two of its columns have one name; rename one.")
+        return _zipped(names, document["data"])
+    if parts and _all(parts, dict):
+        if known(parts[0]) > known(document):
+            return parts
+        index = {row: None for column in parts for row in column}
+        return [{name: column.get(row) for name, column in document.items()} for row in index]
+    if len(parts) > 1 and _all(parts, list) and len(set(map(len, parts))) == 1:
+        return _zipped(list(document), zip(*parts, strict=True))
+    lists = [part for part in parts if part and _all(part, dict)]
+    return lists[0] if len(lists) == 1 else None
+
+
+def _zipped(names: list[str], rows: Iterable) -> list[dict]:
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _all(items: object, kind: type) -> bool:
+    return isinstance(items, list) and all(isinstance(item, kind) for item in items)
+
+
+def write_lines(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str) -> None:
+    with opened(path, "w", encoding=encoding) as file:
+        file.writelines(f"{record}\n" for record in _objects(pieces))
+
+
+def write_document(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str) -> None:
+    with opened(path, "w", encoding=encoding) as file:
+        file.write("[")
+        for number, record in enumerate(_objects(pieces)):
+            file.write(f"{',' if number else ''}\n{record}")
+        file.write("\n]\n")
+
+
+def _objects(pieces: Iterable[pd.DataFrame]) -> Iterator[str]:
+    for piece in pieces:
+        names = list(map(values.as_text, piece.columns))
+        for row in zip(*(values.plain(column) for _, column in piece.items()), strict=True):
+            text = values.as_json(dict(zip(names, row, strict=True)))
+            # Half of an emoji, left where an answer was cut short, can only be escaped.
+            yield text.encode(errors="backslashreplace").decode()
