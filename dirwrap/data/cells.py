@@ -5,6 +5,7 @@ import functools
 import json
 import re
 import unicodedata
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -113,7 +114,7 @@ def is_empty(cell: object) -> bool:
     return not cell.strip() if isinstance(cell, str) else values.is_missing(cell)
 
 
-def nested(cell: object) -> object:
+def nested(cell: object) -> Any:
     """The list or dict of which a cell is the JSON text. Any other cell is given back."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         with contextlib.suppress(json.JSONDecodeError):

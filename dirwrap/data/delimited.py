@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dirwrap._checks import InputError
 from dirwrap.data import cells, limits, values
@@ -34,11 +35,14 @@ def read_rows(
         header = next(itertools.islice(csv.reader(lines, delimiter=separator), start, None))
     width, spaced = len(header), all(name.startswith(" ") for name in header[1:])
     quoted = separator != "\t" or _quotes_its_cells(path, encoding, start, width)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     with text_lines(path, encoding) as lines:
         _skip_rows(lines, separator, start)
         rows = csv.reader(
-            lines, delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=True
+            lines,
+            delimiter=separator,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=spaced,
+            strict=True,
         )
         number = start
         try:
@@ -93,36 +97,40 @@ def _quotes_its_cells(path: Path, encoding: str, start: int, width: int) -> bool
 
 def write(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str, separator: str) -> None:
     with opened(path, "w", encoding=encoding) as file:
-        # With "\r\n" as the line end, a lone "\r" in a cell is quoted too.
-        writer = csv.writer(file, delimiter=separator, lineterminator="\r\n")
         for number, piece in enumerate(pieces):
             if number == 0:
-                writer.writerow(_fields([pd.Series(list(piece.columns), dtype=object)]))
-            writer.writerows(_grid(piece).tolist())
+                file.write(_lines(pd.DataFrame([list(piece.columns)], dtype=object), separator))
+            file.write(_lines(piece, separator))
 
 
-def _grid(piece: pd.DataFrame) -> np.ndarray:
+def _lines(piece: pd.DataFrame, separator: str) -> str:
+    """Arrow joins fields faster than `csv` does, but its own writer would quote them all."""
     # A wide table is slow a column at a time, so columns of one type are taken together.
     alike: dict[object, list[int]] = {}
     for position, dtype in enumerate(piece.dtypes):
         alike.setdefault(dtype, []).append(position)
-    grid = np.empty(piece.shape, object)
-    for dtype, positions in alike.items():
-        block = piece.iloc[:, positions]
-        if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
-            columns = [pd.Series(block.to_numpy().ravel("F"), dtype=dtype)]
-        else:
-            columns = [column for _, column in block.items()]
-        grid[:, positions] = _fields(columns).reshape(block.shape, order="F")
-    return grid
+    columns = [None] * piece.shape[1]
+    for positions in alike.values():
+        fields = _fields(piece.iloc[:, positions], separator)
+        for place, position in enumerate(positions):
+            columns[position] = fields.slice(place * len(piece), len(piece))
+    rows = pc.binary_join_element_wise(*columns, pa.scalar(separator, pa.large_string()))
+    return "\r\n".join([*rows.to_pylist(), ""])
 
 
-def _fields(columns: list[pd.Series]) -> np.ndarray:
-    """The cells of columns of one type, end to end, as text that no spreadsheet would run."""
-    text = pd.Series(pa.chunked_array(map(values.texts, columns)).fill_null(""), dtype="str")
-    if columns[0].dtype.kind not in "iufb":
-        risky = text[text.str.match(cells.FORMULA_START)]
-        formulas = risky[~risky.str.fullmatch(_NUMBER)]
-        if len(formulas):
-            text[formulas.index] = "'" + formulas
-    return text.to_numpy(object)
+def _fields(block: pd.DataFrame, separator: str) -> pa.ChunkedArray:
+    """Columns of one type, end to end, as quoted text that no spreadsheet would run."""
+    dtype = block.dtypes.iloc[0]
+    if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
+        columns = [pd.Series(block.to_numpy().ravel("F"), dtype=dtype)]
+    else:
+        columns = [column for _, column in block.items()]
+    fields = pa.chunked_array(map(values.texts, columns)).fill_null("")
+    if dtype.kind in "iufb":
+        return fields
+    text = pd.Series(fields, dtype="str")
+    if (formula := text.str.match(cells.FORMULA_START)).any():
+        text = text.mask(formula & ~text.str.fullmatch(_NUMBER), "'" + text)
+    if (quoted := text.str.contains(f'[{separator}"\r\n]')).any():
+        text = text.mask(quoted, '"' + text.str.replace('"', '""') + '"')
+    return pa.array(text)

@@ -49,7 +49,7 @@ def read_document(
     with text_lines(path, encoding) as lines:
         document = json.loads("".join(lines))
     records = _records_within(document, is_header) if isinstance(document, dict) else document
-    if not _all(records, dict):
+    if records is None or not _all(records, dict):
         raise InputError(
             'It is not a table; give a list with one object a row, such as [{"prediction": "cat"}].'
         )
