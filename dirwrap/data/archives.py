@@ -56,7 +56,9 @@ def unpacked_embeddings(path: Path) -> Iterator[Callable[[], np.ndarray] | None]
         with archive.open("embeddings.npy") as member:
             shape, fortran_order, dtype = _header(member)
             if dtype.hasobject:
-                raise InputError("Its embeddings are Python objects; save one array of numbers.")
+                raise InputError(
+                    "Its embeddings cannot be read, being Python objects; save one array of numbers."
+                )
             shutil.copyfileobj(member, unpacked)
         unpacked.flush()
         if not math.prod(shape):

@@ -26,7 +26,7 @@ def read(path: Path, rows_at_once: Callable[[int], int]) -> Generator[pd.DataFra
         first = 1
         for batch in file.iter_batches(rows_at_once(len(file.schema))):
             piece = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-            yield values.without_views(piece.set_axis(piece.index + first))
+            yield values.ordinary(piece.set_axis(piece.index + first))
             first += len(piece)
 
 
@@ -88,7 +88,7 @@ def write(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
     pieces = iter(pieces)
     first = next(pieces)
     pieces = itertools.chain([first], pieces)
-    untyped = [place for place, dtype in enumerate(first.dtypes) if dtype == "object"]
+    untyped = [place for place, dtype in enumerate(first.dtypes) if _is_untyped(dtype)]
     if not untyped:
         _write_tables(path, (_table(piece, {}) for piece in pieces))
         return
@@ -106,6 +106,13 @@ def write(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
         for piece in again() if any(kind != _TEXT for kind in kinds.values()) else ():
             kinds = {place: _fitting(kind, piece.iloc[:, place]) for place, kind in kinds.items()}
         _write_tables(path, (_table(piece, kinds) for piece in again()))
+
+
+def _is_untyped(dtype: object) -> bool:
+    """Whether Parquet has no type for a column, as for the intervals that `pandas.cut` gives."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return dtype.categories.inferred_type not in ("string", "integer")
+    return pd.api.types.is_object_dtype(dtype) or pd.api.types.is_complex_dtype(dtype)
 
 
 def _widened(kind: pa.DataType, column: pd.Series) -> pa.DataType:

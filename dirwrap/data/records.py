@@ -67,16 +67,28 @@ def _records_within(document: dict, is_header: Callable[[str], bool]) -> list | 
         names = list(map(values.as_text, document["columns"]))
         if len(set(names)) < len(names):
             raise InputError("Two of its columns have one name; rename one.")
-        return _zipped(names, document["data"])
+        return _keyed(document.get("index"), _zipped(names, document["data"]))
     if parts and _all(parts, dict):
         if known(parts[0]) > known(document):
-            return parts
-        index = {row: None for column in parts for row in column}
-        return [{name: column.get(row) for name, column in document.items()} for row in index]
-    if len(parts) > 1 and _all(parts, list) and len(set(map(len, parts))) == 1:
-        return _zipped(list(document), zip(*parts, strict=True))
+            return _keyed(list(document), parts)
+        keys = list({key: None for column in parts for key in column})
+        rows = ([column.get(key) for column in parts] for key in keys)
+        return _keyed(keys, _zipped(list(document), rows))
     lists = [part for part in parts if part and _all(part, dict)]
+    is_wrapped = len(parts) == len(lists) == 1
+    if _all(parts, list) and len(set(map(len, parts))) == 1 and not is_wrapped:
+        return _zipped(list(document), zip(*parts, strict=True))
     return lists[0] if len(lists) == 1 else None
+
+
+def _keyed(keys: object, records: list[dict]) -> list[dict]:
+    """Keep the rows' keys as the column `index`, unless they only count the rows."""
+    if not isinstance(keys, list) or all(str(key) == str(i) for i, key in enumerate(keys)):
+        return records
+    name = "index"
+    while any(name in record for record in records):
+        name += "_"
+    return [{name: key} | record for key, record in zip(keys, records, strict=True)]
 
 
 def _zipped(names: list[str], rows: Iterable) -> list[dict]:

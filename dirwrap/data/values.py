@@ -62,7 +62,11 @@ def _bytes_as_text(value: bytes) -> str:
 def plain(column: pd.Series) -> list:
     """Python's own values, with `None` for a missing one."""
     if isinstance(column.dtype, pd.ArrowDtype):
-        return pa.array(column).to_pylist()
+        array = pa.array(column)
+        if column.dtype.kind == "f":
+            array = array.cast(pa.float64())
+            array = pc.if_else(pc.is_nan(array), None, array)
+        return array.to_pylist()
     return column.astype(object).where(column.notna(), None).tolist()
 
 
@@ -110,23 +114,27 @@ def decoded(column: pd.Series) -> pd.Series:
     return pd.Series(texts(column), column.index, "str", column.name)
 
 
-def without_views(frame: pd.DataFrame) -> pd.DataFrame:
-    """Give Arrow's view types, on which pandas fails, the ordinary layout of the same values."""
+def ordinary(frame: pd.DataFrame) -> pd.DataFrame:
+    """The same values, without Arrow's view types, on which pandas fails, or sparse columns."""
     for position, dtype in enumerate(frame.dtypes):
-        if isinstance(dtype, pd.ArrowDtype) and _VIEW.search(str(dtype)):
-            kind = _ordinary(dtype.pyarrow_dtype)
-            array = pa.array(pa.array(frame.iloc[:, position]).to_pylist(), kind)
-            frame = frame.copy(deep=False)
-            frame.isetitem(position, pd.arrays.ArrowExtensionArray(array))
+        if isinstance(dtype, pd.SparseDtype):
+            column = frame.iloc[:, position].sparse.to_dense()
+        elif isinstance(dtype, pd.ArrowDtype) and _VIEW.search(str(dtype)):
+            array = pa.array(plain(frame.iloc[:, position]), _without_views(dtype.pyarrow_dtype))
+            column = pd.arrays.ArrowExtensionArray(array)
+        else:
+            continue
+        frame = frame.copy(deep=False)
+        frame.isetitem(position, column)
     return frame
 
 
-def _ordinary(kind: pa.DataType) -> pa.DataType:
+def _without_views(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, pa.StructType):
-        return pa.struct(field.with_type(_ordinary(field.type)) for field in kind)
+        return pa.struct(field.with_type(_without_views(field.type)) for field in kind)
     if isinstance(kind, pa.MapType):
-        return pa.map_(_ordinary(kind.key_type), _ordinary(kind.item_type))
+        return pa.map_(_without_views(kind.key_type), _without_views(kind.item_type))
     if hasattr(kind, "value_field"):
-        return pa.large_list(_ordinary(kind.value_type))
+        return pa.large_list(_without_views(kind.value_type))
     views = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
     return views.get(str(kind), kind)

@@ -142,3 +142,9 @@ def test_a_wide_table_reads_back(tmp_path, suffix):
     write_table(path := tmp_path / f"out{suffix}", [read(tmp_path / "in.csv")])
     np.testing.assert_array_equal(read_table(Table(path)).embeddings, x)
     assert list(map(cells.text, read(path).note)) == ["=1", "007", ""]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split"])
+def test_the_keys_of_json_rows_are_kept(tmp_path, orient):
+    FRAME.set_axis(["x", "y", "z"]).to_json(tmp_path / "in.json", orient=orient)
+    assert read(tmp_path / "in.json")["index"].tolist() == ["x", "y", "z"]

@@ -176,3 +176,27 @@ def test_no_file_is_open_when_one_is_replaced(tmp_path, monkeypatch, key, suffix
     for output in [work, work] + [pool] * (suffix != ".xlsx"):
         dirwrap.choose_rows(key, pool, 2, strategy="uniform", output=output)
     assert len(held) >= 3 and not any(held)
+
+
+@pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
+def test_the_types_of_pandas_survive(tmp_path, suffix):
+    columns = {
+        "sparse": (pd.arrays.SparseArray([0.5, np.nan]), "0.5"),
+        "half": (np.float16([0.5, np.nan]), "0.5"),
+        "id": (pd.array([2**60 + 1, None], "Int64"), str(2**60 + 1)),
+        "flag": (pd.array([True, None], "boolean"), "True"),
+        "kind": (pd.Categorical(["=x", None]), "=x"),
+        "zoned": (pd.to_datetime(["2020-01-02 03:00Z", None]), "2020-01-02 03:00:00+00:00"),
+        "votes": ([{np.int64(1): np.float32(0.5)}, None], '{"1":0.5}'),
+        "band": (pd.cut([1, 9], [0, 2]), "(0, 2]"),
+    }
+    frame = pd.DataFrame({"label": ["a", "b"]} | {name: one for name, (one, _) in columns.items()})
+    back = copied(frame, tmp_path / f"out{suffix}")
+    for name, (_, text) in columns.items():
+        assert list(map(cells.text, back[name])) == [text, ""], name
+
+
+def test_a_nan_from_parquet_is_null_in_json(tmp_path):
+    pq.write_table(pa.table({"a": [np.nan, 0.5]}), tmp_path / "in.parquet")
+    write_table(tmp_path / "out.jsonl", pieces(tmp_path / "in.parquet"))
+    assert (tmp_path / "out.jsonl").read_text() == '{"a": null}\n{"a": 0.5}\n'
