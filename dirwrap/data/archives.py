@@ -57,7 +57,7 @@ def unpacked_embeddings(path: Path) -> Iterator[Callable[[], np.ndarray] | None]
             shape, fortran_order, dtype = _header(member)
             if dtype.hasobject:
                 raise InputError(
-                    "Its embeddings cannot be read, being Python objects; save one array of numbers."
+                    "Its embeddings cannot be read, being Python objects; save them as numbers."
                 )
             shutil.copyfileobj(member, unpacked)
         unpacked.flush()
