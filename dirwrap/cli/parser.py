@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_DATA = "an .npz, or a table: .csv, .tsv, .parquet, .jsonl or .xlsx"
+_DATA = "an .npz, or a table: .csv, .tsv, .parquet, .jsonl, .json or .xlsx; also .csv.gz and such"
 _MOST_DRAWS = 10**7
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from dirwrap._checks import InputError
 from dirwrap.data import cells, lists
 from dirwrap.data.classes import count_names
-from dirwrap.data.fields import Fields, nested, numbers_or_nan
+from dirwrap.data.fields import Fields, as_python, numbers_or_nan
 from dirwrap.data.layouts import ANSWER_NAME, NUMBER_NAME, cut_class, find_layout, sample_numbers
 from dirwrap.data.schema import Columns
 
@@ -61,7 +61,7 @@ def _paths(fields: Fields) -> Iterator[str]:
 
     for name in map(str, fields.frame.columns[:_MOST_COLUMNS]):
         with contextlib.suppress(InputError):  # a name that is empty or repeats
-            values = list(map(nested, fields.column(name).head(20).tolist()))
+            values = list(map(as_python, fields.column(name).head(20).tolist()))
             paths = {path: None for value in values for path in inside(_quoted(name), value, 0)}
             yield from (name if path == _quoted(name) else path for path in list(paths)[:50])
 

@@ -1,5 +1,6 @@
 """What the cells of a table mean, however they were typed."""
 
+import ast
 import contextlib
 import functools
 import json
@@ -20,6 +21,7 @@ FORMULA_START = r"[=+\-@\t\r]"
 _ESCAPE = re.compile(f"^'(?={FORMULA_START})")
 _THOUSANDS = r"[+-]?[1-9]\d{0,2}%s\d{3}"
 _ERROR = r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|ERROR)!|NAME\?)|Err:5\d\d"
+_UNCLEAR_MARK = "that mark may be a decimal or group thousands, so save numbers as 1234.5"
 ERROR_REMEDY = "correct its formula, or empty the cell"
 
 
@@ -115,10 +117,12 @@ def is_empty(cell: object) -> bool:
 
 
 def nested(cell: object) -> Any:
-    """The list or dict of which a cell is the JSON text. Any other cell is given back."""
+    """The list or dict of which a cell is the text. Any other cell is given back."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
-        with contextlib.suppress(json.JSONDecodeError):
-            return json.loads(cell)
+        # That text is JSON, or Python's own spelling if pandas wrote it.
+        for parse in json.loads, ast.literal_eval:
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                return parse(cell.strip())
     return cell
 
 
@@ -157,10 +161,20 @@ def _typed_numbers(frame: pd.DataFrame) -> np.ndarray:
     if comma.any():
         grouped = cells.str.fullmatch(_THOUSANDS % "[,.]")
         settled = (comma & ~grouped).any() and not point.any()
-        remedy = "that mark may be a decimal or group thousands, so save numbers as 1234.5"
-        require(frame, (settled | ~grouped).to_numpy().reshape(frame.shape), remedy)
+        require(frame, (settled | ~grouped).to_numpy().reshape(frame.shape), _UNCLEAR_MARK)
     parsed = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
     return (parsed.to_numpy(np.float64) / np.where(percent, 100, 1)).reshape(frame.shape)
+
+
+def require_clear_points(columns: pd.DataFrame, table: pd.DataFrame) -> None:
+    """Refuse a number such as `1.500` if the rest of its table has decimal commas."""
+
+    def matches(frame: pd.DataFrame, pattern: str) -> np.ndarray:
+        text = pd.Series(frame.to_numpy(object).ravel(), dtype=object).astype("str")
+        return text.str.fullmatch(pattern).to_numpy(bool)
+
+    if matches(table.head(20), r"-?0,\d+").any():
+        require(columns, ~matches(columns, _THOUSANDS % r"\."), _UNCLEAR_MARK)
 
 
 def require_readable(column: pd.Series) -> None:

@@ -24,7 +24,7 @@ from dirwrap.data.classes import (
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
 from dirwrap.data.layouts import Layout
-from dirwrap.data.parsing import class_numbers
+from dirwrap.data.parsing import class_numbers, label_column
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns, Schema
 from dirwrap.data.sources import Piece, Source
@@ -133,7 +133,7 @@ def _tally_names(pieces: Iterable[Fields], layout: Layout) -> tuple[Counter[str]
         elif columns.prediction in fields:
             answers += count_names(fields.column(columns.prediction))
         if columns.label in fields:
-            labels += count_names(fields.column(columns.label))
+            labels += count_names(label_column(fields, columns))
     for counts in answers, labels:
         for name in [name for name in counts if cells.key(name) == cells.key(columns.unlabelled)]:
             del counts[name]

@@ -13,18 +13,25 @@ from scipy import special
 from dirwrap import _checks
 from dirwrap._checks import InputError
 from dirwrap.data import cells, lists
-from dirwrap.data.fields import Fields, nested, numbers_or_nan
+from dirwrap.data.fields import Fields, as_python, numbers_or_nan
 from dirwrap.data.header import listing
 from dirwrap.data.parsing import class_numbers
 from dirwrap.data.schema import Schema
 from dirwrap.rows.batch import Output
 
+_FOOTERS = ("total", "totals", "grand_total", "sum", "average", "```")
 _OVERSHOOT = 0.005  # what rounding to two decimals can add
 
 
 def read_output(fields: Fields, schema: Schema) -> Output:
     """The black box's output, in its own classes."""
-    return _READERS[schema.output](fields, schema)
+    output = _READERS[schema.output](fields, schema)
+    # A row of totals has no answer either, but it is no call to the black box.
+    if len(output.predicted) and output.predicted[-1] < 0:
+        last = fields.frame.iloc[-1:, 0]
+        is_footer = cells.key(last.iloc[0]).rstrip(":") in _FOOTERS
+        cells.require(last, np.array([not is_footer]), "remove that row, which holds no data")
+    return output
 
 
 def _class_alone(fields: Fields, schema: Schema) -> Output:
@@ -73,7 +80,7 @@ def _one_a_class(fields: Fields, schema: Schema) -> Output:
 def _list_of_all(fields: Fields, schema: Schema) -> Output:
     name, size = schema.columns.confidence, len(schema.box_classes)
     column = fields.column(name, "name it with --confidence")
-    values = [nested(cell) or [None] * size for cell in column.tolist()]
+    values = [as_python(cell) or [None] * size for cell in column.tolist()]
     whole = np.array([isinstance(one, list) and len(one) == size for one in values])
     cells.require(column, whole, f"put a list of {size} numbers there, one for each class")
     frame = pd.DataFrame(values, column.index).add_prefix(f"{name} ")
@@ -85,7 +92,9 @@ def _ranked(fields: Fields, schema: Schema) -> Output:
     size, count = len(fields.frame), len(schema.box_classes)
     place = np.arange(len(rows)) - np.searchsorted(rows, rows)
     values = np.full((size, place.max(initial=0) + 1), np.nan)
-    values[rows, place] = 1 if numbers is None else numbers_or_nan(numbers.to_frame())[:, 0]
+    values[rows, place] = 1 if numbers is None else _numbers(numbers.to_frame(), schema.scale)[:, 0]
+    if numbers is not None:
+        cells.require(numbers, ~np.isnan(values[rows, place]), "put a plain number there")
     table = pd.DataFrame(values, fields.frame.index).add_prefix(f"{names.name} ")
     chances = _listed(table, "counts" if numbers is None else schema.scale)
 

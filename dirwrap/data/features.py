@@ -65,7 +65,8 @@ def encode(fields: Fields, names: Sequence[str], encodings: Encodings) -> np.nda
     numeric = [name for name in names if "median" in encodings[name]]
     parts = []
     if numeric:
-        numbers = numbers_or_nan(fields.columns(numeric))
+        numbers = numbers_or_nan(frame := fields.columns(numeric))
+        cells.require_clear_points(frame, fields.frame)
         medians, has_gaps = (
             [encodings[name][key] for name in numeric] for key in ("median", "has_gaps")
         )

@@ -1,9 +1,7 @@
 """A table's values by name: a column if there is one, and otherwise a JMESPath expression."""
 
-import ast
 import contextlib
 import functools
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -28,7 +26,7 @@ class Fields(Header):
     def column(self, name: str, remedy: str = "add it") -> pd.Series:
         if super().__contains__(name) or not (roots := self._roots(name)):
             return super().column(name, remedy)
-        columns = [map(nested, Header.column(self, root).tolist()) for root in roots]
+        columns = [map(as_python, Header.column(self, root).tolist()) for root in roots]
         records = (dict(zip(roots, row, strict=True)) for row in zip(*columns, strict=True))
         values = [_search(name, record) for record in records]
         return pd.Series(values, self.frame.index, object, name)
@@ -50,19 +48,16 @@ class Fields(Header):
         return [field for field in _parse(name)[1] if Header.__contains__(self, field)]
 
 
-def nested(cell: object) -> Any:
+def as_python(cell: object) -> Any:
     """A cell with its lists and objects as Python's own, though saved as text or as an array."""
     if isinstance(cell, str):
-        if cell.lstrip()[:1] in ("[", "{"):
-            # A CSV file has JSON, or Python's own spelling if pandas wrote it.
-            for parse in json.loads, ast.literal_eval:
-                with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-                    return parse(cell.strip())
-        return cell
+        return cells.nested(cell)
     if isinstance(cell, np.ndarray | tuple):
-        return [nested(part) for part in (cell.tolist() if isinstance(cell, np.ndarray) else cell)]
+        return [
+            as_python(part) for part in (cell.tolist() if isinstance(cell, np.ndarray) else cell)
+        ]
     if isinstance(cell, dict):
-        return {key: nested(part) for key, part in cell.items()}
+        return {key: as_python(part) for key, part in cell.items()}
     return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
 
 
@@ -71,6 +66,8 @@ def is_missing(column: pd.Series) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(column):
         return np.isnan(column.to_numpy(float, na_value=np.nan))
     text = column.astype("str").fillna("").str.strip().str.lower()
+    # A merged cell, or a formula that was never worked out, only looks empty.
+    cells.require_readable(column[(text == "").to_numpy(bool)])
     return text.isin(["", *MISSING]).to_numpy(bool)
 
 

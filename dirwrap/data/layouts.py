@@ -15,7 +15,7 @@ from dirwrap import _checks
 from dirwrap._checks import InputError
 from dirwrap.data import cells, lists
 from dirwrap.data.classes import count_names, distinct
-from dirwrap.data.fields import Fields, nested, numbers_or_nan
+from dirwrap.data.fields import Fields, as_python, numbers_or_nan
 from dirwrap.data.header import listing
 from dirwrap.data.schema import Columns
 
@@ -91,16 +91,13 @@ def sample_numbers(fields: Fields, layout: Layout) -> np.ndarray:
     elif layout.output in ("probability", "confidence"):
         frame = fields.columns([columns.probability or columns.confidence])
     elif layout.output == "list":
-        values = map(nested, fields.column(columns.confidence).tolist())
+        values = map(as_python, fields.column(columns.confidence).tolist())
         frame = _padded([one if isinstance(one, list) else [] for one in values])
     elif layout.output != "class":
         rows, _, numbers, _ = lists.read_entries(fields, columns, layout.output)
         if numbers is not None:
             frame = _padded(numbers.groupby(rows).agg(list).tolist())
-    with contextlib.suppress(InputError):
-        return numbers_or_nan(frame.head(1000)) if frame.size else np.zeros((0, 0))
-    # The reader will name the cell.
-    return frame.head(1000).apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    return _sample(frame)
 
 
 def check_scale(values: np.ndarray, layout: Layout, scale: str) -> str:
@@ -248,10 +245,16 @@ def _is_fraction(fields: Fields, name: str) -> bool:
 
 def _are_probabilities(fields: Fields, names: Sequence[str]) -> bool:
     """Columns of only 0 and 1 are not, since they may be the labels again."""
-    try:
-        values = numbers_or_nan(fields.columns(names).head(1000))
-    except InputError:
-        return False
-    values = np.nan_to_num(values[~np.isnan(values).all(axis=1)])
+    values = _sample(fields.columns(names))
+    values = np.nan_to_num(values[~np.isnan(values).all(axis=1)], posinf=0, neginf=0)
     whole = _checks.sums_to_one(values) | _checks.sums_to_one(values / 100)
-    return bool(len(values) and whole.all() and not np.isin(values, (0, 1)).all())
+    return bool(len(values) and whole.mean() > 0.5 and not np.isin(values, (0, 1)).all())
+
+
+def _sample(frame: pd.DataFrame) -> np.ndarray:
+    """The first rows' numbers. A faulty cell is NaN here, and the reader will name it."""
+    frame = frame.head(1000)
+    with contextlib.suppress(InputError):
+        return numbers_or_nan(frame) if frame.size else np.zeros((0, 0))
+    text = frame.astype("str").replace(",", ".", regex=True)
+    return text.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)

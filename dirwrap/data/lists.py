@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dirwrap.data import cells
-from dirwrap.data.fields import Fields, nested
+from dirwrap.data.fields import Fields, as_python
 from dirwrap.data.schema import Columns
 
 
@@ -29,7 +29,7 @@ class Entries(NamedTuple):
 def kind_of(column: pd.Series) -> str:
     """What most cells hold: a "value", or a list of "numbers", "names" or "pairs" of the two."""
     values = [
-        cell for cell in map(nested, column.head(1000).tolist()) if cell not in (None, "", [])
+        cell for cell in map(as_python, column.head(1000).tolist()) if cell not in (None, "", [])
     ]
     lists = [_as_list(cell) for cell in values if isinstance(cell, list | dict)]
     if 2 * len(lists) <= len(values):
@@ -46,7 +46,7 @@ def read_entries(fields: Fields, columns: Columns, layout: str) -> Entries:
     column, stated = fields.column(columns.prediction, "name it with --prediction"), None
     if layout == "stated and ranked":
         column, stated = fields.column(columns.confidence, "name it with --confidence"), column
-    lists = [_as_list(nested(cell)) for cell in column.tolist()]
+    lists = [_as_list(as_python(cell)) for cell in column.tolist()]
     rows = np.repeat(np.arange(len(lists)), [len(one) for one in lists])
     names: list[Any] = [part for one in lists for part in one]
     numbers: list[Any] | None = None
@@ -57,7 +57,7 @@ def read_entries(fields: Fields, columns: Columns, layout: str) -> Entries:
         names, numbers = map(list, zip(*filter(None, pairs), strict=True))
     elif stated is None and columns.confidence in fields:
         column = fields.column(columns.confidence)
-        own = [_as_list(nested(cell)) for cell in column.tolist()]
+        own = [_as_list(as_python(cell)) for cell in column.tolist()]
         own = [two if one else [] for one, two in zip(lists, own, strict=True)]
         same = np.array([len(one) == len(two) for one, two in zip(lists, own, strict=True)])
         cells.require(column, same, f"give one number for each class in {columns.prediction}")

@@ -9,7 +9,7 @@ from dirwrap._checks import Progress
 from dirwrap.data import cells, features
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
-from dirwrap.data.schema import Schema
+from dirwrap.data.schema import Columns, Schema
 from dirwrap.data.sources import Piece
 from dirwrap.data.text import embed_pinned
 from dirwrap.rows.batch import Mark, as_features, hash_names
@@ -46,15 +46,24 @@ def read_classes(fields: Fields, name: str, classes: Sequence[str]) -> np.ndarra
     return numbers
 
 
+def label_column(fields: Fields, columns: Columns) -> pd.Series:
+    """The labels, if none is a spreadsheet's error or the header of a second, appended table."""
+    column = fields.column(columns.label)
+    is_header = class_numbers(column, [columns.label]) == 0
+    cells.require(column, ~is_header, "remove that repeated header")
+    unknown = class_numbers(column, [columns.unlabelled]) == 0
+    cells.require_readable(column[~unknown] if columns.unlabelled else column)
+    return column
+
+
 def read_labels(fields: Fields, schema: Schema) -> np.ndarray:
     """Class numbers, and -1 where the label is unknown or there is no such column."""
     columns, classes = schema.columns, schema.classes
     if columns.label not in fields:
         return np.full(len(fields.frame), -1, np.int32)
-    column = fields.column(columns.label)
+    column = label_column(fields, columns)
     # The two spellings of "unknown" come last, so that they win over a class of the same name.
     numbers = class_numbers(column, [*classes, "", columns.unlabelled])
-    cells.require_readable(column[numbers != len(classes) + 1] if columns.unlabelled else column)
     remedy = (
         f"the classes are {listing(classes)}, so correct it, fit with --classes or --class-map, or "
         "name it in --unlabelled if it means unknown"
@@ -89,6 +98,7 @@ def read_names(fields: Fields, name: str, option: str) -> np.ndarray:
     if not name:
         return np.zeros(len(fields.frame), np.uint64)
     column = fields.column(name, f"add it, or name another with {option}")
+    cells.require_readable(column)
     codes, distinct = pd.factorize(column.astype("str").fillna(""))
     return hash_names(map(cells.unescaped, distinct.tolist()))[codes]
 

@@ -180,7 +180,7 @@ def assess_table(
         source=reader.source.title,
         notes=(
             *reader.notes,
-            *unanswered_notes(outline.output),
+            *unanswered_notes(outline.output, outline.row_numbers),
             *_notes(provenance, everything, names),
         ),
         posteriors=posteriors,

@@ -238,7 +238,7 @@ def _check(
 
 
 def _notes(rows: Labelled, known: Recognition) -> Iterator[str]:
-    yield from unanswered_notes(rows.output)
+    yield from unanswered_notes(rows.output, rows.batch.row_numbers)
     if known.confused:
         yield "these rows repeat some that the wrapper was trained on, which flatters it."
     elif trained := known.trained.sum():

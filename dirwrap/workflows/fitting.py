@@ -145,7 +145,7 @@ def fit_table(
     wrapper = with_schema(wrapper, reader)
     notes = (
         *reader.notes,
-        *unanswered_notes(whole.output),
+        *unanswered_notes(whole.output, whole.row_numbers),
         *_row_notes(reader, rows),
         *_class_notes(wrapper, reader, train),
     )

@@ -31,9 +31,9 @@ def answered(pool: Pool) -> Pool:
     return Pool(*take(pool[:3], kept), pool.num_classes - 1)
 
 
-def unanswered_notes(output: Output) -> Iterator[str]:
-    if count := np.count_nonzero(output.predicted < 0):
+def unanswered_notes(output: Output, row_numbers: np.ndarray) -> Iterator[str]:
+    if len(rows := row_numbers[output.predicted < 0]):
         yield (
-            f"{count:,} rows have no answer among the classes, and count as wrong. If a class is "
-            "missing, list them all with --classes."
+            f"{len(rows):,} rows have no answer among the classes, and count as wrong; the first "
+            f"is row {rows[0]}. If a class is missing, list them all with --classes."
         )

@@ -229,6 +229,35 @@ def test_a_file_with_hardly_an_answer_is_refused(tmp_path):
         read(tmp_path, {"prediction": answers, "label": NAMES[LABELS]})
 
 
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        (["Total", 150, ""], "holds no data"),
+        (["prediction", "confidence", "label"], "repeated header"),
+    ],
+)
+def test_a_row_that_is_no_call_does_not_pass_for_a_failed_one(tmp_path, last, message):
+    frame = pd.DataFrame(
+        ANSWER | {"confidence": P.max(axis=1), "label": NAMES[LABELS]}, dtype=object
+    )
+    frame.loc[ROWS] = last
+    with pytest.raises(dirwrap.InputError, match=f"row 202, .*{message}"):
+        read(tmp_path, frame)
+
+
+def test_one_faulty_cell_does_not_hide_the_columns_of_probabilities(tmp_path):
+    frame = pd.DataFrame(by_class("p_{}") | ANSWER | {"label": NAMES[LABELS]}, dtype=object)
+    frame.loc[3, "p_cloud"] = "about 0.3"
+    with pytest.raises(dirwrap.InputError, match="row 5, p_cloud is 'about"):
+        read(tmp_path, frame)
+
+
+def test_a_point_in_a_feature_is_unclear_beside_decimal_commas():
+    frame = pd.DataFrame({"score": ["0,25", "0,75"], "label": [0, 1], "income": ["900", "1.500"]})
+    with pytest.raises(dirwrap.InputError, match="group thousands"):
+        dirwrap.read_table(dirwrap.Table(frame, probability="score", features=["income"]))
+
+
 def test_a_probability_of_either_class_is_not_guessed(tmp_path):
     with pytest.raises(dirwrap.InputError, match="say which with --positive"):
         read(tmp_path, {"label": np.array(["cat", "dog"])[TRUTH], "score": CHANCE})

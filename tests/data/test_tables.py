@@ -138,8 +138,11 @@ def test_an_encoding_is_never_guessed(tmp_path):
         (CLEAN.replace("prediction", "guess"), "--prediction"),
         (CLEAN.replace("0.5,,", "0.5,-1,"), "leave unknown labels empty"),
         ("prediction,label\nPOS,1\nNEG,0\n", "--class-map"),
-        ("prediction,confidence,label\na,0.9,a\nb,0.1,a\n", "row 3, confidence .* 0.5 or more"),
-        ("prediction,prob_a,prob_b,label\nb,0.6,0.4,a\n", "another class is more probable"),
+        (
+            "prediction,confidence,label\na,0.9,a\nb,0.1,a\n",
+            "--probability confidence --positive a",
+        ),
+        ("prediction,confidence,label\na,0.9,a\na,0.3,a\nb,0.6,b\n", "row 3, confid.* 0.5 or more"),
         ("prediction,label\nyes,yes\nYes.,no\n", "Both 'yes' and 'Yes.' occur"),
         ("prob_a,label\n0.6,a\n", "two or more"),
     ],
