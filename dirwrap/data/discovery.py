@@ -21,7 +21,7 @@ from dirwrap.data.classes import (
     read_class_map,
     union,
 )
-from dirwrap.data.fields import Fields
+from dirwrap.data.fields import MISSING, Fields
 from dirwrap.data.header import listing
 from dirwrap.data.layouts import Layout
 from dirwrap.data.parsing import class_numbers, label_column
@@ -80,6 +80,7 @@ def discover(
             _refuse_a_fixed_class(columns, numbers, stated)
         if layout.output in ("probability", "probabilities", "list") and cutoff is None:
             schema = _with_stated_answers(first, schema, stated)
+        _refuse_units(first, schema)
         weights = map_weights(pairs, box_classes, classes, average=average) if pairs else None
     return Reader(source, schema, weights, notes)
 
@@ -206,6 +207,20 @@ def _refuse_a_fixed_class(columns: Columns, numbers: np.ndarray, stated: pd.Seri
         raise InputError(
             f"{columns.confidence} is always the probability of {above!r}; use {remedy}"
         )
+
+
+def _refuse_units(first: Fields, schema: Schema) -> None:
+    """A row of units under the header would pass for a failed call, but has text among numbers."""
+    head = first.frame.head(20)
+    output = evidence.read_output(Fields(head), schema)
+    if len(head) > 2 and output.predicted[0] < 0:
+        text = head.iloc[:, :200].astype("str").fillna("")
+        numeric = text.apply(lambda column: column.str.fullmatch(features.LOOKS_NUMERIC)).to_numpy()
+        words = [cells.key(cell) not in ("", *MISSING) for cell in text.iloc[0]]
+        units = numeric[1:].all(axis=0) & ~numeric[0] & words
+        # A failed call still has its id, its text or its label.
+        if (units == words).all():
+            cells.require(text.head(1), ~units, evidence.NO_DATA)
 
 
 def _with_stated_answers(first: Fields, schema: Schema, stated: pd.Series | None) -> Schema:

@@ -19,6 +19,7 @@ from dirwrap.data.parsing import class_numbers
 from dirwrap.data.schema import Schema
 from dirwrap.rows.batch import Output
 
+NO_DATA = "remove that row, which holds no data"
 _FOOTERS = ("total", "totals", "grand_total", "sum", "average", "```")
 _OVERSHOOT = 0.005  # what rounding to two decimals can add
 
@@ -26,11 +27,11 @@ _OVERSHOOT = 0.005  # what rounding to two decimals can add
 def read_output(fields: Fields, schema: Schema) -> Output:
     """The black box's output, in its own classes."""
     output = _READERS[schema.output](fields, schema)
-    # A row of totals has no answer either, but it is no call to the black box.
     if len(output.predicted) and output.predicted[-1] < 0:
+        # A row of totals has no answer either, but it is no call to the black box.
         last = fields.frame.iloc[-1:, 0]
         is_footer = cells.key(last.iloc[0]).rstrip(":") in _FOOTERS
-        cells.require(last, np.array([not is_footer]), "remove that row, which holds no data")
+        cells.require(last, np.array([not is_footer]), NO_DATA)
     return output
 
 

@@ -12,7 +12,7 @@ from dirwrap.data import cells, lists
 from dirwrap.data.fields import Fields, is_missing, numbers_or_nan
 
 _MOST_CATEGORIES = 256
-_LOOKS_NUMERIC = "\\s*[-+\N{MINUS SIGN}]?" + r"[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*"
+LOOKS_NUMERIC = "\\s*[-+\N{MINUS SIGN}]?" + r"[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*"
 _ROWS_FOR_A_MEDIAN = 100_000
 
 Encodings = Mapping[str, Mapping[str, Any]]
@@ -91,7 +91,7 @@ def _kind(present: pd.Series) -> str:
     if lists.kind_of(present) != "value":
         return "list"
     # A column of numbers with a typing mistake is still one, and the reader will name the cell.
-    numeric = present.head(1000).astype("str").str.fullmatch(_LOOKS_NUMERIC).mean() > 0.5
+    numeric = present.head(1000).astype("str").str.fullmatch(LOOKS_NUMERIC).mean() > 0.5
     return "number" if numeric else "categories"
 
 

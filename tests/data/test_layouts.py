@@ -245,6 +245,22 @@ def test_a_row_that_is_no_call_does_not_pass_for_a_failed_one(tmp_path, last, me
         read(tmp_path, frame)
 
 
+def test_a_row_of_units_is_refused_but_a_failed_first_call_is_not(tmp_path):
+    frame = pd.DataFrame(
+        ANSWER | {"confidence": P.max(axis=1), "label": NAMES[LABELS]}, dtype=object
+    )
+    frame.loc[0] = ["", "error", "cloud"]
+    assert read(tmp_path, frame)[0][0] == ""
+    frame.loc[0] = ["", "%", ""]
+    with pytest.raises(dirwrap.InputError, match="row 2, confidence is '%'; remove"):
+        read(tmp_path, frame)
+
+
+def test_free_text_that_repeats_is_no_class(tmp_path):
+    answers = np.where(np.arange(ROWS) < 60, [f"word{row % 20}" for row in range(ROWS)], NAMES[TOP])
+    assert set(read(tmp_path, {"prediction": answers, "label": NAMES[LABELS]})[0]) == {"", *NAMES}
+
+
 def test_one_faulty_cell_does_not_hide_the_columns_of_probabilities(tmp_path):
     frame = pd.DataFrame(by_class("p_{}") | ANSWER | {"label": NAMES[LABELS]}, dtype=object)
     frame.loc[3, "p_cloud"] = "about 0.3"
