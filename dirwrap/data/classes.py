@@ -44,7 +44,7 @@ def on_list(answers: Counter[str], labels: Counter[str], known: Sequence[str] = 
 
     While the labels may still be short of some classes, any answer could be one. After that, one
     that is never a label is stray if it occurs once, has more words than any label, is a label with
-    a full stop, or if such answers outnumber the classes two to one.
+    a full stop, or if there are far more such answers than classes.
     """
     keys = set(map(cells.key, [*labels, *known]))
     others = {name for name in answers if cells.key(name) not in keys}
@@ -60,7 +60,8 @@ def on_list(answers: Counter[str], labels: Counter[str], known: Sequence[str] = 
             for name in others
             if answers[name] == 1 or cells.key(name).count("_") > words or bare(name) in keys
         }
-        if len(others) > 2 * len(keys):
+        # Those that look like classes count double, since nothing else will catch them.
+        if len(others) + len(others - stray) > 2 * len(keys):
             stray |= others
     return Counter({name: count for name, count in answers.items() if name not in stray})
 

@@ -12,7 +12,7 @@ from flax.core import FrozenDict
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress, Values
-from dirwrap.data import discovery, parsing
+from dirwrap.data import discovery, feature_choice, parsing
 from dirwrap.data.features import count_columns
 from dirwrap.data.fields import Fields
 from dirwrap.data.reader import Reader
@@ -180,7 +180,7 @@ def with_features(reader: Reader, table: Table) -> Reader:
     if len(table.features) and table.encoder:
         raise InputError("Both features and an encoder are named; learn from one of them.")
     names = [table.features] if isinstance(table.features, str) else list(map(str, table.features))
-    reader = discovery.with_features(reader, names=names, encoder=table.encoder)
+    reader = feature_choice.with_features(reader, names=names, encoder=table.encoder)
     width = count_columns(reader.schema.features, reader.schema.encodings or {})
     check_count(reader, width, "features", MAX_FEATURES)
     return reader
@@ -214,7 +214,7 @@ def open_for(wrapper: Wrapper, table: Table) -> Reader:
     else:
         schema = _numbered_schema(wrapper, table)
     reader = Reader(source, schema, wrapper.class_map)
-    return reader._replace(source=discovery.beside(reader)) if schema.features else reader
+    return reader._replace(source=feature_choice.beside(reader)) if schema.features else reader
 
 
 def with_schema(wrapper: Wrapper, reader: Reader) -> Wrapper:

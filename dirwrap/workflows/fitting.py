@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from dirwrap._checks import InputError, Progress
-from dirwrap.data import discovery
+from dirwrap.data import feature_choice
 from dirwrap.data.header import listing
 from dirwrap.data.reader import Reader
 from dirwrap.data.table import (
@@ -134,7 +134,7 @@ def fit_table(
     outliers = None
     if ood is not None:
         other = reader._replace(source=table.source(ood))
-        other = other._replace(source=discovery.beside(other))
+        other = other._replace(source=feature_choice.beside(other))
         outliers = other.gather(lambda piece: other.unlabelled(piece, progress))
 
     # For `jax.random.key(seed)`, this is the generator of `seed` itself.

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from dirwrap import InputError
 from dirwrap.data import cells
-from dirwrap.data.discovery import discover, with_features
+from dirwrap.data.discovery import discover
+from dirwrap.data.feature_choice import with_features
 from dirwrap.data.schema import Columns
 from dirwrap.data.sheets import TABLE_SUFFIXES, read_sheet
 from dirwrap.data.sources import Source
