@@ -144,7 +144,7 @@ def _combine(
     listed = np.full((len(frame), len(schema.box_classes)), np.nan)
     listed[answered] = read(answered)
     # A table of the top few classes gives the others as zeros, or leaves them empty.
-    known = np.nan_to_num(listed)
+    known = np.fmax(listed, 0)
     partial = ~_checks.sums_to_one(known)
     listed[partial] = np.where(known[partial] > 0, known[partial], np.nan)
     silent = ~known.any(axis=1)
@@ -199,11 +199,11 @@ def _listed(frame: pd.DataFrame, scale: str) -> np.ndarray:
         cells.require(frame, ~(values > _OVERSHOOT), "a log-probability is at most 0; correct it")
         values = np.exp(values)
     cells.require(frame, ~(values < -1e-6), "it cannot be negative; correct it")
-    values, totals = np.maximum(values, 0), np.nansum(values, axis=1)
+    values, known = np.maximum(values, 0), np.fmax(values, 0)
+    totals = known.sum(axis=1)
     if scale in ("logits", "counts"):
         return values / np.where(totals > 0, totals, 1)[:, None]
-    known = np.nan_to_num(values)
-    if totals.any() and _checks.sums_to_one(known[totals > 0] / 100).all():
+    if totals.max(initial=0) > 50 and _checks.sums_to_one(known[totals > 0] / 100).all():
         return values / 100
     sums = pd.Series(totals.round(4), frame.index, name="the sum of the probabilities")
     cells.require(sums, (totals < 1) | _checks.sums_to_one(known), "it is at most 1; correct them")

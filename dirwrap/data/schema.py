@@ -31,7 +31,7 @@ class Columns:
 
     def has_role(self, name: str) -> bool:
         """Whether a column of this name is read as something other than one class's number."""
-        return cells.key(name) in (*self._keys[0], cells.key(self.id), cells.key(self.group))
+        return cells.key(name) in self._keys[0]
 
     def suffixes(self, header: Header) -> list[str]:
         """The classes that have a column under `prob_prefix`."""
@@ -40,7 +40,14 @@ class Columns:
 
     @functools.cached_property
     def _keys(self) -> tuple[tuple[str, ...], ...]:
-        names = (self.label, self.prediction, self.confidence, self.text, self.probability)
+        names: tuple[str, ...] = (
+            self.label,
+            self.prediction,
+            self.confidence,
+            self.text,
+            self.probability,
+        )
+        names += (self.id, self.group)
         prefixes = (self.prob_prefix, self.emb_prefix)
         return tuple(tuple(filter(None, map(cells.key, kind))) for kind in (names, prefixes))
 
