@@ -126,6 +126,10 @@ class Pairing:
         levels = list(zip(self._memory.traces.keys(), traces.keys(), strict=True))
         if not all(self.by_keys(old, new, identifying=False) for old, new in levels):
             return False
+        # Rounding leaves a few training rows unpaired, and they must not pass for fresh ones.
+        left, unfound = np.count_nonzero(~self.trained), np.count_nonzero(self._unfound)
+        if 0 < left <= unfound < self.trained.sum():
+            return False
         # The table may hold the training rows more than once.
         return not (self.trained.any() and self._overlap(levels[0][0], levels[0][1]))
 

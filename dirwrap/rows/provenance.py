@@ -18,7 +18,8 @@ ORDER_END = 10**11
 RESERVE_END = ORDER_END // 2
 
 _PLAIN_DIFFERENCE = 1e-4  # the chance that one test takes a random sample for a chosen one
-_LUCKY_START = 0.01  # the chance that labelling in another order completes the start by luck
+# Someone who labels only the easy rows also completes the first few, and those are all easy.
+_SHORTEST_START = 30
 _ROWS_NAMED = 5
 
 
@@ -94,10 +95,7 @@ def _finished_sample(table: Batch) -> tuple[np.ndarray, str | None]:
         return marked, None
     finished = marked & (table.order < table.order[missing].min())
     done, size = np.count_nonzero(marked & ~missing), np.count_nonzero(marked)
-    # Someone who labels only the easy rows also completes the first few, but they are all easy.
-    steps = np.arange(np.count_nonzero(finished))
-    luck = np.prod((done - steps) / (size - steps))
-    if luck > _LUCKY_START or not table.order[marked].all():
+    if finished.sum() < min(done, _SHORTEST_START) or not table.order[marked].all():
         finished = np.zeros_like(marked)
     if finished.sum() == done:
         return finished, None

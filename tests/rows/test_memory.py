@@ -47,6 +47,13 @@ def test_the_training_table_twice_holds_nothing_new(view):
     assert known.confused or known.related.all()
 
 
+def test_no_training_row_passes_for_fresh_once_it_is_rounded():
+    for seed in range(30):
+        _, p, labels = blind_spot(600, seed=seed)
+        known = remember(labelled(None, p, labels)).recognise(labelled(None, p.round(4), labels))
+        assert known.confused or known.trained.all()
+
+
 def test_a_stratified_split_of_bare_classes_is_fresh():
     def rows(seed):
         rng, labels = np.random.default_rng(seed), np.arange(3000) % 100

@@ -77,6 +77,7 @@ def test_an_unfinished_sample_counts_as_far_as_it_is_complete_in_its_random_orde
     second_round = trace(batch, (place < 300) | easy, marks)
     assert 300 <= second_round.random.sum() < 310
     assert "have no label" in second_round.doubts[0]
+    assert trace(batch, (place < 800) & (place != 700), marks).random.sum() == 700
     assert not trace(batch, easy, marks).random_in_class.any()
     assert not trace(batch._replace(order=0 * batch.order), place < 300, marks).random.any()
 
