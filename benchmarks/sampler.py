@@ -84,10 +84,10 @@ def ceilings() -> Record:
     @functools.partial(jax.jit, compiler_options=dirwrap.COMPILER_OPTIONS)
     def hash_only(seed: jax.Array) -> jax.Array:
         # JAX's own Threefry does not fuse on a CPU, and would be a ceiling far too low.
-        from dirwrap.sampling.bits import threefry
+        from dirwrap.sampling.bits import philox
 
         def step(index: jax.Array, words: jax.Array) -> jax.Array:
-            return jnp.bitwise_xor(*threefry((seed, seed), words, index))
+            return jnp.bitwise_xor(*philox((seed, seed), words, index))
 
         return jax.lax.fori_loop(
             jnp.uint32(0), jnp.uint32(steps), step, jnp.arange(length, dtype=jnp.uint32)

@@ -15,8 +15,8 @@ from jax import Array, lax
 from dirwrap.assessment.hierarchy import Mixture, Prior, class_posterior, pool_accuracy
 from dirwrap.assessment.pool import AnyArray, Tally
 from dirwrap.sampling import bits, gamma
+from dirwrap.sampling.backends.xla_tile import stage
 from dirwrap.sampling.elementary import exp2, log2
-from dirwrap.sampling.tile import stage
 
 Target = Literal["least_accurate", "most_accurate", "most_biased"]
 Strategy = Literal["auto", "thompson", "random", "uniform"]
@@ -57,7 +57,7 @@ class Clock(NamedTuple):
 
     def words(self, stream: int, count: int) -> tuple[Array, Array]:
         counter = lax.iota(jnp.uint32, count)
-        return bits.threefry(self.seed, counter, self.step * len(_STREAMS) + stream)
+        return bits.philox(self.seed, counter, self.step * len(_STREAMS) + stream)
 
     def uniform(self, stream: int, count: int) -> Array:
         return bits.uniform(self.words(stream, count)[0])
@@ -197,7 +197,7 @@ def _beta(clock: Clock, a: Array, b: Array) -> Array:
     """One draw from each Beta, from the sampler's parts: its tiling suits many draws, not one."""
     unit = jnp.ones_like(a)
     right, wrong = (
-        gamma.evaluate(gamma.table(alpha, unit), gamma.noise(*clock.words(stream, len(a))))
+        gamma.evaluate(gamma.coefficients(alpha, unit), gamma.noise(*clock.words(stream, len(a))))
         for alpha, stream in ((a, _RIGHT), (b, _WRONG))
     )
     return 1 / (1 + exp2(jnp.minimum(wrong - right, 126)))

@@ -1,9 +1,8 @@
-"""The public samplers: checks, shapes and derivatives around a back end."""
+"""The public samplers: checks and shapes around a back end."""
 
-import functools
 import math
 import operator
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +11,11 @@ from jax.typing import ArrayLike
 
 from dirwrap._jit import wide_jit
 from dirwrap._mesh import rows_follow
-from dirwrap.sampling import backends, simplex, xla
+from dirwrap.sampling import backends, derivatives
 from dirwrap.sampling.backends import Implementation, StoringImplementation
-from dirwrap.sampling.simplex import Rows, Statistic
+from dirwrap.sampling.designs import Design
+from dirwrap.sampling.simplex import Parameters, Request
+from dirwrap.sampling.statistics import Point, Statistic, Terms
 
 PAPER_LOG_FLOOR = -87.3365
 """The logarithm of the smallest normal float32, to which Mena et al.'s sampler raised its draws."""
@@ -30,7 +31,7 @@ class DirichletScores(NamedTuple):
     variation_ratio: Array
 
 
-@wide_jit("num_samples", "implementation")
+@wide_jit("num_samples", "design", "implementation")
 @rows_follow("alpha", offset=1)
 def sample_dirichlet(
     key: Array,
@@ -38,6 +39,7 @@ def sample_dirichlet(
     num_samples: int,
     *,
     log_floor: ArrayLike | None = None,
+    design: Design = "independent",
     implementation: StoringImplementation | None = None,
 ) -> Array:
     """Draw `softmax(max(log G, log_floor))`, where `G_c ~ Gamma(alpha_c)`.
@@ -63,11 +65,11 @@ def sample_dirichlet(
         (10000, 3) [0.25 0.75 0.  ]
     """
     backends.check(implementation, stored=True)
-    rows, shape = _as_rows(key, alpha, num_samples, log_floor)
-    return _draws(implementation, num_samples, shape[-1], rows).reshape(num_samples, *shape)
+    request, shape = _as_request(key, alpha, num_samples, log_floor, design)
+    return derivatives.draws(implementation, shape[-1], request).reshape(num_samples, *shape)
 
 
-@wide_jit("num_samples", "implementation")
+@wide_jit("num_samples", "design", "implementation")
 @rows_follow("a", offset=1)
 def sample_beta(
     key: Array,
@@ -75,6 +77,7 @@ def sample_beta(
     b: ArrayLike,
     num_samples: int,
     *,
+    design: Design = "independent",
     implementation: StoringImplementation | None = None,
 ) -> Array:
     """Draw from Beta(a, b), the first component of Dirichlet(a, b).
@@ -94,11 +97,11 @@ def sample_beta(
     """
     backends.check(implementation, stored=True)
     pair = jnp.broadcast_arrays(jnp.asarray(a, jnp.float32), jnp.asarray(b, jnp.float32))
-    rows, shape = _as_rows(key, jnp.stack(pair, axis=-1), num_samples, None)
-    return _draws(implementation, num_samples, 1, rows).reshape(num_samples, *shape[:-1])
+    request, shape = _as_request(key, jnp.stack(pair, axis=-1), num_samples, None, design)
+    return derivatives.draws(implementation, 1, request).reshape(num_samples, *shape[:-1])
 
 
-@wide_jit("num_samples", "implementation")
+@wide_jit("num_samples", "design", "implementation")
 @rows_follow("alpha")
 def dirichlet_mean(
     key: Array,
@@ -106,6 +109,7 @@ def dirichlet_mean(
     num_samples: int,
     *,
     log_floor: ArrayLike | None = None,
+    design: Design = "lattice",
     implementation: Implementation | None = None,
 ) -> Array:
     """The mean of `sample_dirichlet`'s draws, `[*batch, C]`, in memory that ignores their number.
@@ -123,11 +127,19 @@ def dirichlet_mean(
         >>> print(f"{mean[0]:.2f} {mean[1]:.2f}")
         0.72 0.14
     """
-    (mean,) = _average(simplex.mean_terms, key, alpha, num_samples, log_floor, implementation)
+    (mean,) = average(
+        Point(),
+        key,
+        alpha,
+        num_samples,
+        log_floor=log_floor,
+        design=design,
+        implementation=implementation,
+    )
     return mean
 
 
-@wide_jit("num_samples", "implementation")
+@wide_jit("num_samples", "design", "implementation")
 @rows_follow("alpha")
 def dirichlet_scores(
     key: Array,
@@ -135,6 +147,7 @@ def dirichlet_scores(
     num_samples: int,
     *,
     log_floor: ArrayLike | None = None,
+    design: Design = "lattice",
     implementation: Implementation | None = None,
 ) -> DirichletScores:
     """Mean, predictive entropy and variation ratio from one pass over the draws.
@@ -148,9 +161,16 @@ def dirichlet_scores(
         >>> print(scores.entropy.round(2), scores.variation_ratio.round(2))
         0.69 0.5
     """
-    return summarise(
-        *_average(simplex.score_terms, key, alpha, num_samples, log_floor, implementation)
+    mean, votes = average(
+        Point(with_vote=True),
+        key,
+        alpha,
+        num_samples,
+        log_floor=log_floor,
+        design=design,
+        implementation=implementation,
     )
+    return summarise(mean, votes)
 
 
 def summarise(mean: Array, votes: Array) -> DirichletScores:
@@ -160,96 +180,56 @@ def summarise(mean: Array, votes: Array) -> DirichletScores:
     return DirichletScores(mean, entropy, variation_ratio)
 
 
-def _average(
+def average(
     statistic: Statistic,
     key: Array,
     alpha: ArrayLike,
     num_samples: int,
-    log_floor: ArrayLike | None,
-    implementation: Implementation | None,
-) -> tuple[Array, ...]:
+    *,
+    log_floor: ArrayLike | None = None,
+    design: Design = "lattice",
+    implementation: Implementation | None = None,
+) -> Terms:
+    """The mean of each of a statistic's terms, `[*batch, C]`, for `dirichlet_mean`'s arguments."""
     backends.check(implementation, stored=False)
-    rows, shape = _as_rows(key, alpha, num_samples, log_floor)
-    if not rows.alpha.size:
-        return (jnp.zeros(shape, jnp.float32),) * simplex.count_terms(statistic, rows)
-    totals = _totals(implementation, statistic, num_samples, rows)
+    request, shape = _as_request(key, alpha, num_samples, log_floor, design)
+    if not request.parameters.alpha.size:
+        return (jnp.zeros(shape, jnp.float32),) * statistic.num_terms
+    totals = derivatives.totals(implementation, statistic, request)
     return tuple(total.reshape(shape) / num_samples for total in totals)
 
 
-def _as_rows(
-    key: Array, alpha: ArrayLike, num_samples: int, log_floor: ArrayLike | None
-) -> tuple[Rows, tuple[int, ...]]:
+def _as_request(
+    key: Array, alpha: ArrayLike, num_samples: int, log_floor: ArrayLike | None, design: Design
+) -> tuple[Request, tuple[int, ...]]:
+    if design not in get_args(Design):
+        raise ValueError(f"design is {design!r}; use one of {get_args(Design)}.")
+    num_samples = operator.index(num_samples)
     alpha = jnp.asarray(alpha, jnp.float32)
     if alpha.ndim == 0 or alpha.shape[-1] == 0:
         raise ValueError(f"alpha has shape {alpha.shape}; put the classes on its last axis.")
     if alpha.size > _LARGEST_COUNT:
         raise ValueError(f"alpha has {alpha.size} entries; split it into parts below 2**31.")
-    if not 1 <= operator.index(num_samples) <= _LARGEST_COUNT:
+    if not 1 <= num_samples <= _LARGEST_COUNT:
         raise ValueError(f"num_samples is {num_samples}; use a whole number from 1 to 2**31 - 1.")
     matrix = (math.prod(alpha.shape[:-1]), alpha.shape[-1])
     floor = None
     if log_floor is not None:
         floor = jnp.asarray(log_floor, jnp.float32)
         try:
-            floor = jnp.broadcast_to(floor, alpha.shape).reshape(matrix)
+            # Rows that share their floors need no copy each.
+            shared = floor.ndim <= alpha.ndim and math.prod(floor.shape[:-1]) == 1
+            shape = (*floor.shape[:-1], matrix[1]) if shared else alpha.shape
+            floor = jnp.broadcast_to(floor, shape).reshape(-1, matrix[1])
         except ValueError:
             raise ValueError(
                 f"log_floor has shape {floor.shape}, which does not broadcast to alpha's "
                 f"{alpha.shape}; give one value, one a class, or one an entry."
             ) from None
     seed = jax.random.bits(key, (2,), jnp.uint32)
-    rows = Rows((seed[0], seed[1]), jnp.uint32(0), alpha.reshape(matrix), floor)
+    parameters = Parameters(alpha.reshape(matrix), floor)
+    request = Request((seed[0], seed[1]), jnp.uint32(0), parameters, num_samples, design)
     if jax.sharding.get_abstract_mesh().manual_axes:
         # Inside `shard_map`, this types every part as varying if one is, as the loops need.
-        rows = jax.lax.optimization_barrier(rows)
-    return rows, alpha.shape
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _draws(implementation: Implementation | None, num_samples: int, kept: int, rows: Rows) -> Array:
-    if not rows.alpha.size:
-        return jnp.zeros((num_samples, 0, kept), jnp.float32)
-    return backends.draws(implementation, rows, num_samples, kept)
-
-
-@_draws.defjvp
-def _draws_jvp(
-    implementation: Implementation | None,
-    num_samples: int,
-    kept: int,
-    primals: tuple[Rows],
-    tangents: tuple[Rows],
-) -> tuple[Array, Array]:
-    (rows,), (change,) = primals, tangents
-    points = _draws(implementation, num_samples, rows.alpha.shape[1], rows)
-    changes = tuple(jax.tree.leaves((change.alpha, change.log_floor)))
-    return points[..., :kept], xla.tangent(rows, points, changes)[..., :kept]
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _totals(
-    implementation: Implementation | None, statistic: Statistic, num_samples: int, rows: Rows
-) -> tuple[Array, ...]:
-    return backends.totals(implementation, statistic, rows, num_samples)
-
-
-def _totals_forward(
-    implementation: Implementation | None, statistic: Statistic, num_samples: int, rows: Rows
-) -> tuple[tuple[Array, ...], Rows]:
-    return _totals(implementation, statistic, num_samples, rows), rows
-
-
-def _totals_backward(
-    implementation: Implementation | None,
-    statistic: Statistic,
-    num_samples: int,
-    rows: Rows,
-    cotangents: tuple[Array, ...],
-) -> tuple[Rows]:
-    # Only the first term, the draw, is differentiable: votes are piecewise constant.
-    rows = rows._replace(cotangent=cotangents[0])
-    alpha, *floor = backends.totals(implementation, simplex.gradient_terms, rows, num_samples)
-    return (Rows(None, None, alpha, floor[0] if floor else None),)  # type: ignore[arg-type]
-
-
-_totals.defvjp(_totals_forward, _totals_backward)
+        request = jax.lax.optimization_barrier(request)
+    return request, alpha.shape

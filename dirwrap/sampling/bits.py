@@ -1,44 +1,62 @@
-"""Counter-based random bits, and the uniforms made from them."""
-
-import operator
-from collections.abc import Callable
+"""Counter-based random words, and the uniforms made from them."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_KEY_PARITY = 0x1BD11BDA
+from dirwrap.sampling.elementary import PORTABLE, Instructions
+
+_ROUNDS = 10
+_MULTIPLIER = 0xD256D193
+_KEY_INCREMENT = 0x9E3779B9
 
 Seed = tuple[Array, Array]
 
 
-def threefry(
-    seed: Seed, first: Array, second: Array, *, add: Callable[[Array, Array], Array] = operator.add
+def philox(
+    seed: Seed, first: Array, second: Array, *, using: Instructions = PORTABLE
 ) -> tuple[Array, Array]:
-    """Hash two uint32 counters with Threefry-2x32 at its full 20 rounds (Salmon et al. 2011).
+    """Hash two uint32 counters with Philox-2x32 at its full 10 rounds (Salmon et al. 2011).
 
-    This is JAX's own generator, spelt out so that it fuses on a CPU and lowers inside kernels.
+    JAX has this generator too. It is spelt out here so that it fuses on a CPU and lowers inside
+    kernels. Its key is a single word, so the seed's other word moves the second counter: two
+    seeds then share no draws even if their keys happen to be equal.
     """
-    schedule = (*seed, seed[0] ^ seed[1] ^ _KEY_PARITY)
-    first, second = first + schedule[0], second + schedule[1]
-    for block in range(1, 6):
-        for rotation in _ROTATIONS[(block - 1) % 2]:
-            first = add(first, second)
-            second = ((second << rotation) | (second >> (32 - rotation))) ^ first
-        first = add(schedule[block % 3], first)
-        second = add(schedule[(block + 1) % 3] + block, second)
+    key, second = seed[0], second ^ seed[1]
+    for done in range(_ROUNDS):
+        round_key = key + np.uint32(done * _KEY_INCREMENT % 2**32)
+        high, low = using.multiply_high(first, _MULTIPLIER), first * np.uint32(_MULTIPLIER)
+        first, second = high ^ (second ^ round_key), low
     return first, second
 
 
 def uniform(word: Array) -> Array:
     """Map a word to an odd multiple of 2⁻²⁴ in (0, 1), so never to an end."""
-    return _odd_fraction(lax.bitcast_convert_type(word >> 8, jnp.int32))
+    return (_signed(word >> 8) | 1).astype(jnp.float32) * 2.0**-24
 
 
 def signed_uniform(word: Array) -> Array:
-    """Map a word to an odd multiple of 2⁻²⁴ in (-1, 1)."""
-    return _odd_fraction(lax.bitcast_convert_type(word, jnp.int32) >> 7)
+    """Map a word to an odd multiple of 2⁻²⁴ in (-1, 1), so never to an end.
+
+    It rises over half the words and falls back over the rest. That fold is for the lattice, whose
+    words wrap around: it joins the two ends, so that a smooth function has no jump there.
+    """
+    folded = _signed(word) ^ (_signed(word) >> 31)
+    return (((folded >> 6) | 1) - 2**24).astype(jnp.float32) * 2.0**-24
 
 
-def _odd_fraction(numerator: Array) -> Array:
-    return (numerator | 1).astype(jnp.float32) * 2.0**-24
+def fine_uniform(word: Array, slopes: tuple[Array, Array] | None = None) -> Array:
+    """Map a word to (0, 1], in steps of about 1e-9 near 0. Near 1 it may round to the end.
+
+    With `slopes`, whose reciprocals sum to 2³¹, it rises at the first and falls back at the second.
+    """
+    rising = _signed(word >> 1) | 1
+    if slopes is None:
+        return rising.astype(jnp.float32) * 2.0**-31
+    falling = rising ^ (2**31 - 2)
+    up, down = slopes
+    return jnp.minimum(rising.astype(jnp.float32) * up, falling.astype(jnp.float32) * down)
+
+
+def _signed(word: Array) -> Array:
+    return lax.bitcast_convert_type(word, jnp.int32)

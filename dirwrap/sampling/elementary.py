@@ -4,11 +4,11 @@ They skip the special cases that a draw never meets, which makes them about thre
 as XLA's on a CPU. They have no derivatives: the sampler supplies its own.
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from dirwrap.sampling.coefficients import EXP2, LOG2
@@ -32,9 +32,23 @@ def polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
 
 def log2(x: Array) -> Array:
     """Logarithm of a positive normal float32, to a relative error of 2e-6."""
+    return _log2_of_parts(*_split(x))
+
+
+def log2_complement(x: Array) -> Array:
+    """`log2(1 - x)` for `x` in [0, 1], with all the digits of a tiny `x`. It is -25 at 1."""
+    exponent, excess = _split(jnp.maximum(1 - x, 2.0**-25))
+    return _log2_of_parts(exponent, jnp.where(exponent == 0, -x, excess))
+
+
+def _split(x: Array) -> tuple[Array, Array]:
+    """Write `x` as `2**exponent * (1 + excess)`, with the second factor as near 1 as can be."""
     bits = lax.bitcast_convert_type(x, jnp.int32)
     exponent = (bits - _BITS_OF_SQRT_HALF) >> _MANTISSA_BITS
-    excess = lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), jnp.float32) - 1
+    return exponent, lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), jnp.float32) - 1
+
+
+def _log2_of_parts(exponent: Array, excess: Array) -> Array:
     return exponent.astype(jnp.float32) + excess * polynomial(LOG2, excess)
 
 
@@ -47,10 +61,15 @@ def exp2(x: Array) -> Array:
     return power * (1 + rest * polynomial(EXP2, rest))
 
 
+def _multiply_high(word: Array, factor: int) -> Array:
+    """The upper 32 bits of the product of two uint32."""
+    return lax.mulhi(word, np.uint32(factor))
+
+
 class Instructions(NamedTuple):
     """The operations of a draw for which a device may have a faster form."""
 
-    add: Callable[[Array, Array], Array] = operator.add  # of uint32 words
+    multiply_high: Callable[[Array, int], Array] = _multiply_high
     sqrt: Callable[[Array], Array] = jnp.sqrt
     rough_log2: Callable[[Array], Array] = log2  # near 1, only its absolute error need be small
     exp2: Callable[[Array], Array] = exp2

@@ -1,11 +1,13 @@
 """Log-gamma variates with no rejection step.
 
-For every α > 0, with independent uniforms u₁ and u₂,
+From α = 0.45 on, a variate is the quantile of one uniform, `log Quantile[Gamma(α)](u₁)`. That is a
+polynomial in a near-normal transform of u₁. A smaller α bends too sharply for the polynomial, so
+it is boosted by one, and a second uniform takes the boost away again:
 
     log Gamma(α) = log Quantile[Gamma(α + 1)](u₁) + log(u₂) / α.
 
-The first term is a polynomial in a near-normal transform of u₁. Its coefficients depend on α
-alone, so they are tabulated once and shared by all draws. Logarithms are in base 2 throughout.
+The coefficients depend on α alone, so they are worked out once and shared by all draws.
+Logarithms are in base 2 throughout.
 """
 
 import math
@@ -16,65 +18,82 @@ from jax import Array, lax
 
 from dirwrap.sampling import bits
 from dirwrap.sampling.coefficients import QUANTILE
-from dirwrap.sampling.elementary import PORTABLE, Instructions, log2, polynomial
+from dirwrap.sampling.elementary import PORTABLE, Instructions, log2_complement, polynomial
 
 LOG2_E = 1 / math.log(2)
 
+# A key's draws jump where α crosses this, so it keeps clear of the usual priors, 0.5 and 1.
+SMALLEST_SHAPE = 0.45
+
 # Below these, log(u₂) / α and its derivative in α would overflow float32.
-_SMALLEST_ALPHA = 1e-36
+SMALLEST_ALPHA = 1e-36
 _SMALLEST_SLOPED_ALPHA = 1e-15
 
 
-class Table(NamedTuple):
+class Coefficients(NamedTuple):
     """The part of a variate that depends on α alone. A variate is linear in it."""
 
     quantile: tuple[Array, ...]
-    inverse_alpha: Array
+    log_uniform: Array
 
 
 class Noise(NamedTuple):
-    """The part of a variate that depends on the random bits alone."""
+    """The part of a variate that depends on the random words alone."""
 
     deviate: Array
     log_uniform: Array
 
 
-def table(alpha: Array, unit: Array) -> Table:
-    """Tabulate `log2(Gamma(alpha) / unit)`: minus infinity for α = 0, and NaN for α < 0."""
-    first, *rest = _quantile(alpha, unit)
-    first = jnp.where(alpha > 0, first, jnp.where(alpha == 0, -jnp.inf, jnp.nan))
-    return Table((first, *rest), 1 / jnp.maximum(alpha, _SMALLEST_ALPHA))
+def is_boosted(alpha: Array) -> Array:
+    """Whether a variate needs its second uniform."""
+    return (alpha > 0) & (alpha < SMALLEST_SHAPE)
 
 
-def slope_table(alpha: Array) -> Table:
-    """Tabulate the derivative of `log2(Gamma(alpha))` in α, at fixed noise."""
-    # Written out, because Mosaic GPU cannot lower the sums that `jax.jvp` makes.
-    scale = lax.rsqrt(alpha + 1)
-    derivatives = ([(power + 1) * c for power, c in enumerate(row)] for row in QUANTILE)
-    first, *rest = (-0.5 * scale**3 * polynomial(row, scale) for row in derivatives)
-    slopes = (first + LOG2_E / (alpha + 1), *rest)
-    return Table(slopes, -1 / jnp.maximum(alpha, _SMALLEST_SLOPED_ALPHA) ** 2)
-
-
-def _quantile(alpha: Array, unit: Array) -> tuple[Array, ...]:
-    shape = alpha + 1
+def coefficients(alpha: Array, unit: Array) -> Coefficients:
+    """Those of `log2(Gamma(alpha) / unit)`: minus infinity for α = 0, and NaN for α < 0."""
+    shape = _shape(alpha)
     scale = lax.rsqrt(shape)
     first, *rest = (scale * polynomial(row, scale) for row in QUANTILE)
-    return (first + LOG2_E * jnp.log(shape / unit), *rest)
+    first += LOG2_E * jnp.log(shape / unit)
+    first = jnp.where(alpha > 0, first, jnp.where(alpha == 0, -jnp.inf, jnp.nan))
+    inverse = 1 / jnp.maximum(alpha, SMALLEST_ALPHA)
+    return Coefficients((first, *rest), jnp.where(is_boosted(alpha), inverse, 0))
 
 
-def noise(first_word: Array, second_word: Array, *, using: Instructions = PORTABLE) -> Noise:
-    """Turn 64 random bits into the two random inputs of one variate."""
-    centred = bits.signed_uniform(first_word)
+def slope_coefficients(alpha: Array) -> Coefficients:
+    """Those of the derivative of `log2(Gamma(alpha))` in α, at fixed noise."""
+    # Written out, because Mosaic GPU cannot lower the sums that `jax.jvp` makes.
+    shape = _shape(alpha)
+    scale = lax.rsqrt(shape)
+    derivatives = ([(power + 1) * c for power, c in enumerate(row)] for row in QUANTILE)
+    first, *rest = (-0.5 * scale**3 * polynomial(row, scale) for row in derivatives)
+    inverse = 1 / jnp.maximum(alpha, _SMALLEST_SLOPED_ALPHA)
+    last = jnp.where(is_boosted(alpha), -inverse * inverse, 0)
+    return Coefficients((first + LOG2_E / shape, *rest), last)
+
+
+def _shape(alpha: Array) -> Array:
+    """The parameter of the gamma distribution whose quantile is taken."""
+    return jnp.where(alpha < SMALLEST_SHAPE, alpha + 1, alpha)
+
+
+def deviate(centred: Array, *, using: Instructions = PORTABLE) -> Array:
+    """The variable of the quantile's polynomial, from `2·u₁ - 1`."""
     squared = -using.rough_log2((1 - centred) * (1 + centred))
     # ±sqrt(-log2(1 - v²)) is nearly proportional to the normal quantile, and far cheaper.
     magnitude = using.sqrt(squared)
-    deviate = jnp.where(centred < 0, -magnitude, magnitude)
+    signed = jnp.where(centred < 0, -magnitude, magnitude)
     # Near the median 1 - v² has lost the digits of v, and the transform is linear anyway.
-    deviate = jnp.where(centred * centred < 4e-4, math.sqrt(LOG2_E) * centred, deviate)
-    return Noise(deviate, log2(bits.uniform(second_word)))
+    return jnp.where(centred * centred < 4e-4, math.sqrt(LOG2_E) * centred, signed)
 
 
-def evaluate(table: Table, noise: Noise) -> Array:
-    """The variate that `table` describes."""
-    return polynomial(table.quantile, noise.deviate) + noise.log_uniform * table.inverse_alpha
+def noise(first_word: Array, second_word: Array) -> Noise:
+    """The noise of a lone variate, from 64 independent random bits."""
+    gap = bits.fine_uniform(second_word)
+    return Noise(deviate(bits.signed_uniform(first_word)), log2_complement(gap))
+
+
+def evaluate(coefficients: Coefficients, noise: Noise) -> Array:
+    """The variate that `coefficients` describe."""
+    quantile = polynomial(coefficients.quantile, noise.deviate)
+    return quantile + noise.log_uniform * coefficients.log_uniform

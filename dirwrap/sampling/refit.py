@@ -4,6 +4,8 @@ import numpy as np
 from numpy.polynomial import polynomial
 from scipy import special
 
+from dirwrap.sampling.gamma import SMALLEST_SHAPE
+
 QUANTILE_DEGREES = (10, 5)
 LOG_TERMS = 7
 EXP_TERMS = 5
@@ -27,7 +29,7 @@ def minimax(basis: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.nda
 
 def fit_quantile() -> np.ndarray:
     """`log2(Q_k(u) / k) / s` as a polynomial in the deviate of `u` and in `s = 1 / sqrt(k)`."""
-    scales = 0.5005 - 0.4995 * np.cos(np.linspace(0, np.pi, 40))
+    scales = (0.5005 - 0.4995 * np.cos(np.linspace(0, np.pi, 40))) / np.sqrt(SMALLEST_SHAPE)
     z, s = (grid.ravel() for grid in np.meshgrid(np.linspace(-5.45, 5.45, 400), scales))
     shape, tail = s**-2, special.ndtr(-np.abs(z))
     quantile = np.where(z < 0, special.gammaincinv(shape, tail), special.gammainccinv(shape, tail))

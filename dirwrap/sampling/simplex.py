@@ -1,152 +1,170 @@
-"""From log-gamma variates to points on the simplex, and to the terms that are averaged.
+"""From random words to points on the simplex.
 
-Every back end runs these functions on blocks of its own shape. They use only operations that
-XLA, Mosaic GPU and Pallas TPU all lower, and reach the class axis through a `Block`.
+Every back end runs these functions on tiles of its own shape. They use only operations that XLA,
+Mosaic GPU and Pallas TPU all lower, and reach the class axis through a `Tile`.
 """
 
+import dataclasses
+import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from dirwrap.sampling import bits, gamma
-from dirwrap.sampling.elementary import PORTABLE, Instructions
+from dirwrap.sampling import bits, designs, gamma, lattice
+from dirwrap.sampling.designs import Design
+from dirwrap.sampling.elementary import log2_complement
+from dirwrap.sampling.tile import Tile
 
-Pair = Callable[[], tuple[Array, Array]]
-
-
-class Block(Protocol):
-    """How a back end holds a block of draws."""
-
-    def class_max(self, x: Array) -> Array:
-        """The maximum over classes, in a shape that broadcasts against `x`."""
-
-    def class_sum(self, x: Array) -> Array:
-        """The sum over classes, in a shape that broadcasts against `x`."""
-
-    def stage(self, compute: Callable[[], Array]) -> Array:
-        """Return `compute()`, which is worth holding in memory because it is read again."""
-
-    def stage_pair(self, compute: Pair) -> Pair:
-        """Like `stage` for two 32-bit values that share their work. Call the result to get them."""
+_MOST_LEADERS = 10
+# A row whose α are all below this is scaled up to it. That leaves its classes their shares of the
+# corners, on which all its draws land, and leaves ten digits above `gamma.SMALLEST_ALPHA`.
+_SMALLEST_LARGEST_ALPHA = 1e10 * gamma.SMALLEST_ALPHA
+_SMALLEST_NORMAL = 2.0**-126
 
 
-class Rows(NamedTuple):
-    """What a back end is asked to sample. The matrices are float32 `[rows, classes]`.
+class Parameters(NamedTuple):
+    """Float32 values, one for each class of each row."""
 
-    Draw `m` of class `c` of row `r` hashes `((first_row + r) * classes + c, m)`, so the stream
-    does not depend on the back end, the tiling or the sharding.
+    alpha: Array
+    log_floor: Array | None
+    operands: tuple[Array, ...] = ()  # whatever else a statistic reads, such as cotangents
+
+    def expanded(self) -> "Parameters":
+        """With a row of floors for each row of α, where they had shared one."""
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, self.alpha.shape), self)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a back end is asked to sample. α is `[rows, classes]`, and the rest broadcast to it.
+
+    Class `c` of row `r` has the counter `(first_row + r) * classes + c`, so the stream does not
+    depend on the back end, the tiling or the sharding.
     """
 
     seed: bits.Seed
     first_row: Array
-    alpha: Array
-    log_floor: Array | None
-    cotangent: Array | None = None
+    parameters: Parameters
+    num_samples: int = dataclasses.field(metadata={"static": True})
+    design: Design = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of draws, rows and classes."""
+        return (self.num_samples, *self.parameters.alpha.shape)
 
 
 class Components(NamedTuple):
     """What all draws of a component (one class of one row) share."""
 
-    counter: Array
-    table: gamma.Table
+    source: designs.Source
+    variate: Callable[[], gamma.Coefficients]
+    slope: Callable[[], gamma.Coefficients] | None
     floor: Array | None
-    slopes: gamma.Table | None = None
-    cotangent: Array | None = None
+    any_boosted: Array | bool
 
 
 class Draw(NamedTuple):
-    """A point on the simplex, with the steps that led to it."""
+    """A point on the simplex, with the steps that led to it. Logarithms are in base 2."""
 
-    log_gamma: Array
-    largest: Array
     point: Array
-    slope: Array | None  # of the variate before its floor, in α
-
-
-# The terms of one draw. A back end sums each of them over the draws.
-Statistic = Callable[[Block, Components, Draw], tuple[Array, ...]]
+    log_gamma: Array  # floored, and less a constant for each row
+    largest: Array  # of `log_gamma`, over the classes
+    total: Array  # of `2**(log_gamma - largest)`, over the classes
+    slopes: tuple[Array, ...] = ()  # of the natural log-gamma, in α and in the floor if any
 
 
 def components(
-    block: Block,
-    counter: Array,
-    alpha: Array,
-    log_floor: Array | None,
-    cotangent: Array | None = None,
-    *,
-    sloped: bool = False,
+    tile: Tile, request: Request, row: Array, column: Array, own: Parameters, *, sloped: bool
 ) -> Components:
-    """Do all the work that does not depend on the number of draws."""
+    """Do all the work that does not depend on the number of draws.
+
+    `own` is the tile's part of the request's parameters, at these uint32 rows and columns.
+    """
+    num_samples, _, num_classes = request.shape
+    largest = tile.stage(lambda: tile.class_max(own.alpha))
+    clipped = jnp.clip(largest, _SMALLEST_NORMAL, _SMALLEST_LARGEST_ALPHA)
+    growth = jnp.where(largest > clipped, 1, _SMALLEST_LARGEST_ALPHA / clipped)
+    alpha = tile.stage(lambda: own.alpha * growth)
     # Measuring a row in units of its largest α keeps the digits in which large variates differ.
-    unit = block.class_max(alpha) + 1
-    floor = None if log_floor is None else gamma.LOG2_E * (log_floor - jnp.log(unit))
-    slopes = gamma.slope_table(alpha) if sloped or cotangent is not None else None
-    return Components(counter, gamma.table(alpha, unit), floor, slopes, cotangent)
+    unit = largest + 1
+    floor = None if own.log_floor is None else gamma.LOG2_E * (own.log_floor - jnp.log(unit))
+
+    counter = (request.first_row + row) * num_classes + column
+    positions = functools.partial(_lattice_positions, tile, alpha, column, num_samples, num_classes)
+    source = designs.source(tile, request.design, request.seed, counter, num_samples, positions)
+    variate = tile.share(lambda: gamma.coefficients(alpha, unit))
+    slope = tile.share(lambda: gamma.slope_coefficients(alpha)) if sloped else None
+    return Components(source, variate, slope, floor, tile.anywhere(gamma.is_boosted(alpha)))
 
 
-def draw(
-    block: Block,
-    seed: bits.Seed,
-    parts: Components,
-    draw_index: Array,
-    *,
-    using: Instructions = PORTABLE,
-) -> Draw:
-    """`softmax(max(log Gamma(α), floor))`, as a function of the seed and the two indices alone."""
-    words = block.stage_pair(lambda: bits.threefry(seed, parts.counter, draw_index, add=using.add))
+def _lattice_positions(
+    tile: Tile, alpha: Array, column: Array, num_samples: int, num_classes: int
+) -> tuple[Array, Array]:
+    """Order a row's words so that those which matter most get the searched generators.
 
-    def variates() -> tuple[Array, Array]:
-        noise = gamma.noise(*words(), using=using)
-        variate = gamma.evaluate(parts.table, noise)
-        floored = variate if parts.floor is None else jnp.maximum(variate, parts.floor)
-        return floored, gamma.evaluate(parts.slopes, noise) if parts.slopes else floored
-
-    if parts.slopes:
-        log_gamma, slope = block.stage_pair(variates)()
-    else:
-        log_gamma, slope = block.stage(lambda: variates()[0]), None
-    largest = block.class_max(log_gamma)
-    weight = block.stage(lambda: using.exp2(log_gamma - largest))
-    return Draw(log_gamma, largest, weight * (1 / block.class_sum(weight)), slope)
+    First comes one word from each of the leading classes, and then their other words.
+    """
+    searched = len(lattice.searched_generators(num_samples))
+    leaders = min(num_classes, searched, _MOST_LEADERS)
+    rank = lax.bitcast_convert_type(column, jnp.int32).astype(jnp.float32)
+    if num_classes > 2:
+        rank = _rank_leaders(tile, alpha, rank, leaders, others=searched)
+    # The smaller a boosted α is, the more its second uniform outweighs its first.
+    boosted = gamma.is_boosted(alpha)
+    return jnp.where(boosted, rank + leaders, rank), jnp.where(boosted, rank, rank + leaders)
 
 
-def mean_terms(block: Block, parts: Components, draw: Draw) -> tuple[Array, ...]:
-    """The draw itself."""
-    return (draw.point,)
+def _rank_leaders(tile: Tile, alpha: Array, column: Array, leaders: int, *, others: int) -> Array:
+    """Number the classes with the largest α from 0, and give `others` to the rest."""
+    # A new rank changes a class's draws. Comparing only the binary exponents of α/π, and then the
+    # columns, keeps the draws continuous where two α cross, and at round numbers.
+    exponent = lax.bitcast_convert_type(alpha * (1 / jnp.pi), jnp.int32) >> 23
+    priority = exponent.astype(jnp.float32) * 2.0**15 - column
+
+    def rank_next(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        priority, rank = state
+        waiting = jnp.where(priority == tile.class_max(priority), -jnp.inf, priority)
+        return waiting, rank + (waiting > -jnp.inf).astype(jnp.float32)
+
+    _, rank = lax.fori_loop(jnp.int32(0), jnp.int32(leaders), rank_next, (priority, 0 * priority))
+    return jnp.where(rank < leaders, rank, others)
 
 
-def score_terms(block: Block, parts: Components, draw: Draw) -> tuple[Array, ...]:
-    """The draw, and its vote for its largest class. Tied classes share the vote."""
-    wins = block.stage(lambda: (draw.log_gamma == draw.largest).astype(jnp.float32))
-    return draw.point, wins * (1 / block.class_sum(wins))
+def draw(tile: Tile, parts: Components, index: Array) -> Draw:
+    """`softmax(max(log Gamma(α), floor))`, for the draws with this uint32 index."""
+    words = parts.source.words(tile, index)
+    noise = gamma.Noise(
+        tile.split(lambda: gamma.deviate(bits.signed_uniform(words()[0]), using=tile.using)),
+        tile.split(lambda: log2_complement(parts.source.gap(words()[1])), if_=parts.any_boosted),
+    )
+
+    def floored() -> Array:
+        variate = gamma.evaluate(parts.variate(), noise)
+        return variate if parts.floor is None else jnp.maximum(variate, parts.floor)
+
+    log_gamma = tile.stage(floored)
+    largest = tile.class_max(log_gamma)
+    weight = tile.stage(lambda: tile.using.exp2(log_gamma - largest))
+    total = tile.class_sum(weight)
+    slopes: tuple[Array, ...] = ()
+    if parts.slope:
+        slope = gamma.evaluate(parts.slope(), noise) * (1 / gamma.LOG2_E)
+        slopes = _floored_slopes(slope, log_gamma, parts.floor)
+    return Draw(weight * (1 / total), log_gamma, largest, total, slopes)
 
 
-def gradient_terms(block: Block, parts: Components, draw: Draw) -> tuple[Array, ...]:
-    """The pathwise gradients of `cotangent · draw` in α and, if there is one, in the floor."""
-    assert parts.cotangent is not None
-    along = softmax_derivative(block, draw.point, parts.cotangent)
-    return tuple(along * slope for slope in log_gamma_slopes(parts, draw))
-
-
-def count_terms(statistic: Statistic, rows: Rows) -> int:
-    """How many terms `statistic` returns."""
-    if statistic is gradient_terms:
-        return 1 if rows.log_floor is None else 2
-    return 2 if statistic is score_terms else 1
-
-
-def softmax_derivative(block: Block, point: Array, vector: Array) -> Array:
-    """Multiply by softmax's Jacobian, which is symmetric and so serves both directions."""
-    return point * (vector - block.stage(lambda: block.class_sum(point * vector)))
-
-
-def log_gamma_slopes(parts: Components, draw: Draw) -> tuple[Array, ...]:
-    """Derivatives of the floored natural log-gamma in α and, if there is one, in the floor."""
-    assert draw.slope is not None
-    slope = draw.slope * (1 / gamma.LOG2_E)
-    if parts.floor is None:
+def _floored_slopes(slope: Array, log_gamma: Array, floor: Array | None) -> tuple[Array, ...]:
+    if floor is None:
         return (slope,)
-    above = (draw.log_gamma > parts.floor).astype(jnp.float32)
+    above = (log_gamma > floor).astype(jnp.float32)
     return slope * above, 1 - above
+
+
+def softmax_derivative(tile: Tile, point: Array, vector: Array) -> Array:
+    """Multiply by softmax's Jacobian, which is symmetric and so serves both directions."""
+    return point * (vector - tile.stage(lambda: tile.class_sum(point * vector)))

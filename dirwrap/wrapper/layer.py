@@ -11,9 +11,12 @@ from dirwrap._checks import InputError
 from dirwrap._jit import wide_jit
 from dirwrap._mesh import rows_follow
 from dirwrap.sampling.api import PAPER_LOG_FLOOR, dirichlet_mean
+from dirwrap.sampling.designs import Design
 
 # Keeps the loss finite where neither the black box nor a single draw gives the label any mass.
 _SMALLEST_MEAN = 1e-12
+# A floor this low moves a draw that has cleared it by less than the sampler's own error.
+_LIFTED_LOG_FLOOR = -12.0
 
 
 def closed_form(beta: Array, p: Array, log_floor: Array | None) -> tuple[Array, Array]:
@@ -24,8 +27,7 @@ def closed_form(beta: Array, p: Array, log_floor: Array | None) -> tuple[Array, 
     """
     if log_floor is None:
         return p, p
-    # Spread over all rows, a constant floor would take XLA seconds to fold.
-    log_floor = jnp.broadcast_to(log_floor, jnp.broadcast_shapes(log_floor.shape, p[:1].shape))
+    log_floor = _floor_rows(log_floor, p)
     log_w = beta[:, None] * jnp.minimum(jax.nn.logsumexp(log_floor, axis=1, keepdims=True), 0)
     unfloored, w = -jnp.expm1(log_w) * p, jnp.exp(log_w)
     highest = log_floor == log_floor.max(axis=1, keepdims=True)
@@ -35,7 +37,33 @@ def closed_form(beta: Array, p: Array, log_floor: Array | None) -> tuple[Array, 
     )
 
 
-@wide_jit("num_samples", "num_classes")
+def _floor_rows(log_floor: Array, p: Array) -> Array:
+    """`[N, C]`, or `[1, C]` if all rows share it. XLA would take seconds to fold `N` copies."""
+    return jnp.broadcast_to(log_floor, jnp.broadcast_shapes(log_floor.shape, p[:1].shape))
+
+
+def _sampled_mean(
+    key: Array, beta: Array, p: Array, log_floor: Array, num_samples: int, design: Design
+) -> Array:
+    """The mean draw, with no draws spent on the long way down to the floor.
+
+    Log-gamma variates have exponential lower tails, which have no memory. With probability
+    `exp(-β·lift)` all of a row's variates fall by `lift`, and are then distributed as they were
+    before, so that the floor seems that much higher. Otherwise they stay far above the floor, where
+    the mean is `p`. Only the first case needs draws, and many of those reach the lifted floor, even
+    at a β where plain draws would all miss the real one.
+    """
+    log_floor = _floor_rows(log_floor, p)
+    height = jax.nn.logsumexp(jax.lax.stop_gradient(log_floor), axis=1, keepdims=True)
+    lift = jnp.clip(_LIFTED_LOG_FLOOR - height, 0, jnp.finfo(jnp.float32).max)
+    lifted = dirichlet_mean(
+        key, beta[:, None] * p, num_samples, log_floor=log_floor + lift, design=design
+    )
+    log_falls = -beta[:, None] * lift
+    return jnp.exp(log_falls) * lifted - jnp.expm1(log_falls) * p
+
+
+@wide_jit("num_samples", "design", "num_classes")
 @rows_follow("beta")
 def wrapper_loss(
     key: Array,
@@ -46,6 +74,7 @@ def wrapper_loss(
     in_distribution: ArrayLike | None = None,
     log_floor: ArrayLike | None = PAPER_LOG_FLOOR,
     num_samples: int | None = 1000,
+    design: Design = "lattice",
     penalty: float = 0.01,
     num_classes: int | None = None,
 ) -> Array:
@@ -63,6 +92,7 @@ def wrapper_loss(
         in_distribution: `[N]` booleans. `None` means every row.
         log_floor: Broadcasts to `[N, C]`, and may be learned. Without a floor the mean is `p`.
         num_samples: The number of draws, or `None` for the closed form. Static under `jit`.
+        design: `"lattice"`, or `"independent"` for noisier, independent draws. Static under `jit`.
         penalty: The paper's λ.
         num_classes: Static under `jit`.
 
@@ -80,10 +110,10 @@ def wrapper_loss(
             raise InputError(f"{name} has shape {vector.shape}; give one value a row, ({len(p)},).")
 
     floor = None if log_floor is None else jnp.asarray(log_floor, jnp.float32)
-    if num_samples is None:
+    if num_samples is None or floor is None:
         mean, _ = closed_form(beta, p, floor)
     else:
-        mean = dirichlet_mean(key, beta[:, None] * p, num_samples, log_floor=floor)
+        mean = _sampled_mean(key, beta, p, floor, num_samples, design)
     classes = p.shape[1]
     target = targets(labels, inside, classes)
     cross_entropy = -jnp.sum(target * jnp.log(mean + _SMALLEST_MEAN), axis=1)

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.extend.random import threefry_2x32
 from scipy import special
 
 from dirwrap.sampling import bits, coefficients, elementary, gamma, refit
@@ -13,14 +12,35 @@ from dirwrap.sampling import bits, coefficients, elementary, gamma, refit
 def variate(alpha, first, second):
     """Natural log of the variate, in units of α + 1."""
     alpha = jnp.float32(alpha)
-    value = gamma.evaluate(gamma.table(alpha, alpha + 1), gamma.noise(first, second))
+    value = gamma.evaluate(gamma.coefficients(alpha, alpha + 1), gamma.noise(first, second))
     return np.asarray(value, np.float64) * np.log(2)
 
 
-def test_threefry_is_the_generator_of_jax(key):
-    seed, counters = jax.random.bits(key, (2,)), jax.random.bits(key, (2, 1000))
-    expected = threefry_2x32(seed, counters.ravel()).reshape(2, -1)
-    np.testing.assert_array_equal(bits.threefry(tuple(seed), *counters), expected)
+@pytest.mark.parametrize(
+    ("first", "second", "word", "expected"),
+    [
+        (0, 0, 0, (0xFF1DAE59, 0x6CD10DF2)),
+        (0xFFFFFFFF, 0xFFFFFFFF, 0xFFFFFFFF, (0x2C3F628B, 0xAB4FD7AD)),
+        (0x243F6A88, 0x85A308D3, 0x13198A2E, (0xDD7CE038, 0xF62A4C12)),
+    ],
+)
+def test_philox_gives_the_known_answers_of_random123(first, second, word, expected):
+    seed = jnp.uint32(word), jnp.uint32(0)
+    assert tuple(map(int, bits.philox(seed, jnp.uint32(first), jnp.uint32(second)))) == expected
+
+
+def test_log2_of_a_complement_keeps_the_digits_of_a_tiny_gap():
+    gap = np.geomspace(1e-10, 1 - 2**-24, 1_000_001).astype(np.float32)
+    expected = np.log1p(-np.float64(gap)) / np.log(2)
+    np.testing.assert_allclose(jax.jit(elementary.log2_complement)(gap), expected, rtol=2e-6)
+
+
+@pytest.mark.parametrize("peak", [None, 0.05, 0.5, 0.81])
+def test_a_fine_uniform_is_uniform_wherever_it_is_folded(peak):
+    words = (np.arange(2**16) * 2**16 + 2**15).astype(np.uint32)
+    slopes = peak and (2.0**-31 / peak, 2.0**-31 / (1 - peak))
+    ordered = np.sort(bits.fine_uniform(words, slopes))
+    np.testing.assert_allclose(ordered, words / 2**32, atol=2**-16)
 
 
 def test_log2_on_every_uniform():
@@ -35,18 +55,22 @@ def test_exp2():
     np.testing.assert_array_equal(edges, [1, 0, 0, 0, np.nan])
 
 
-@pytest.mark.parametrize("alpha", [1e-30, 1e-3, 0.05, 0.3, 0.77, 1, 2.5, 9, 70, 1e3, 1e4, 1e6])
+@pytest.mark.parametrize(
+    "alpha",
+    [1e-30, 1e-3, 0.05, 0.3, 0.449, 0.45, 0.5, 0.6, 0.77, 1, 1.6, 2.5, 9, 70, 1e3, 1e4, 1e6],
+)
 def test_cdf_error_is_below_5e_5(alpha):
-    # A variate is the quantile of Gamma(α + 1) plus an independent term. Adding that cannot
-    # raise the largest CDF error, and test_log2_on_every_uniform bounds its own by 1e-6.
-    ends = np.arange(2**12) * 2**8
-    centre = np.arange(-(2**12), 2**12) * 2**8
-    grid = np.r_[-(2**31) + ends, 2**31 - 1 - ends, centre, np.arange(-(2**31), 2**31, 2**15)]
-    words = np.sort(grid).astype(np.int32).view(np.uint32)
-    table = gamma.table(jnp.float32(alpha), jnp.float32(alpha) + 1)._replace(inverse_alpha=0.0)
-    quantile = np.exp2(np.float64(gamma.evaluate(table, gamma.noise(words, words)))) * (alpha + 1)
+    # A boosted variate is the quantile of Gamma(α + 1) plus an independent term. Adding that cannot
+    # raise the largest CDF error, and the tests of the logarithm bound its own by 1e-6.
+    ends = np.arange(2**12) * 2**7
+    centre = 2**30 + np.arange(-(2**12), 2**12) * 2**7
+    words = np.r_[ends, 2**31 - 1 - ends, centre, np.arange(0, 2**31, 2**14)].astype(np.uint32)
+    shape = alpha + (alpha < gamma.SMALLEST_SHAPE)
+    table = gamma.coefficients(jnp.float32(alpha), jnp.float32(shape))
+    noise = gamma.noise(words, words)._replace(log_uniform=0.0)
+    quantile = np.exp2(np.float64(gamma.evaluate(table, noise))) * shape
     uniform = (np.float64(bits.signed_uniform(words)) + 1) / 2
-    reached = special.gammainc(alpha + 1, quantile)
+    reached = special.gammainc(shape, quantile)
     assert np.abs(reached - uniform).max() < 5e-5
     # The tails are right in relative terms too, out to the generator's last word.
     tail = np.minimum(uniform, 1 - uniform)
@@ -63,7 +87,7 @@ def test_extreme_words_give_finite_variates(alpha):
 def test_mean_slope_is_trigamma(alpha):
     # The slope is a sum of one term for each word, so an even grid integrates both.
     words = (np.arange(2**18) * 2**14 + 2**13).astype(np.uint32)
-    slope = gamma.evaluate(gamma.slope_table(jnp.float32(alpha)), gamma.noise(words, words))
+    slope = gamma.evaluate(gamma.slope_coefficients(jnp.float32(alpha)), gamma.noise(words, words))
     mean = np.float64(slope).mean() * np.log(2)
     assert float(mean) == pytest.approx(special.polygamma(1, alpha), rel=2e-4)
 

@@ -8,7 +8,8 @@ from dirwrap import PAPER_LOG_FLOOR
 
 
 def mean_of_draws(key, alpha, num_samples, log_floor=None):
-    return dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=log_floor).mean(axis=0)
+    draws = dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=log_floor, design="lattice")
+    return draws.mean(axis=0)
 
 
 @pytest.mark.parametrize("differentiate", [jax.grad, jax.jacfwd])

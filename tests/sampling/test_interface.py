@@ -18,8 +18,8 @@ def reference_draws(key, alpha, num_samples, log_floor):
     """The documented stream, with no tiles."""
     index = jnp.arange(alpha.size, dtype=jnp.uint32).reshape(1, *alpha.shape)
     draw = jnp.arange(num_samples, dtype=jnp.uint32).reshape(-1, 1, 1)
-    noise = gamma.noise(*bits.threefry(tuple(jax.random.bits(key, (2,))), index, draw))
-    log_gamma = gamma.evaluate(gamma.table(alpha[None], 1.0), noise) / gamma.LOG2_E
+    noise = gamma.noise(*bits.philox(tuple(jax.random.bits(key, (2,))), index, draw))
+    log_gamma = gamma.evaluate(gamma.coefficients(alpha[None], 1.0), noise) / gamma.LOG2_E
     return jax.nn.softmax(jnp.maximum(log_gamma, log_floor))
 
 
@@ -35,7 +35,7 @@ def test_tiles_do_not_change_the_stream(key, fused, shape):
     expected = np.float64(jax.jit(reference_draws, static_argnums=2)(*on_host, num_samples, -4.0))
     draws = dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=-4.0)
     np.testing.assert_allclose(draws, expected, atol=5e-6)
-    scores = fused.scores(key, alpha, num_samples, log_floor=-4.0)
+    scores = fused.scores(key, alpha, num_samples, log_floor=-4.0, design="independent")
     np.testing.assert_allclose(scores.mean, expected.mean(axis=0), atol=5e-6)
     votes = (expected == expected.max(axis=-1, keepdims=True)).mean(axis=0)
     assert np.median(np.abs(scores.variation_ratio - (1 - votes.max(axis=-1)))) < 1e-4

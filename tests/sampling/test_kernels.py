@@ -15,7 +15,10 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import dirwrap
-from dirwrap.sampling import backends, gpu, gpu_plan, kernel, simplex
+from dirwrap.sampling import backends, elementary
+from dirwrap.sampling.backends import gpu, gpu_plan, kernel, tpu
+from dirwrap.sampling.simplex import Parameters, Request
+from dirwrap.sampling.statistics import Gradient, Point
 
 KERNELS = {"mosaic_gpu": "cuda", "mosaic_tpu": "tpu"}
 
@@ -59,55 +62,67 @@ def name(request, monkeypatch):
             plgpu, "broadcasted_iota", lambda *args, layout: lax.broadcasted_iota(*args)
         )
         monkeypatch.setattr(gpu, "_load", lambda ref, layout: ref[...])
+        monkeypatch.setattr(
+            gpu, "_multiply_high", lambda *args, layout: elementary.PORTABLE.multiply_high(*args)
+        )
         monkeypatch.setattr(gpu, "_store_within", interpret_store)
     return request.param
 
 
-def random_rows(key, num_rows, classes, *, floored, sloped):
+def random_request(key, shape, design, *, floored, sloped=False):
+    num_samples, num_rows, classes = shape
     alpha, floor, cotangent = jax.random.uniform(key, (3, num_rows, classes), minval=0.05)
-    return simplex.Rows(
+    return Request(
         seed=tuple(jax.random.bits(key, (2,))),
         first_row=jnp.uint32(2**31 // classes - 1),  # the counter crosses int32's limit
-        alpha=alpha,
-        log_floor=-3 * floor if floored else None,
-        cotangent=cotangent if sloped else None,
+        parameters=Parameters(alpha, -3 * floor if floored else None, (cotangent,) * sloped),
+        num_samples=num_samples,
+        design=design,
     )
 
 
 @pytest.mark.parametrize(
-    ("statistic", "num_samples", "num_rows", "classes", "floored"),
+    ("summand", "shape", "design", "floored"),
     [
-        (simplex.mean_terms, 1, 301, 3, False),
-        (simplex.score_terms, 70_001, 2, 2, True),
-        (simplex.score_terms, 21, 5, 1001, False),
-        (simplex.gradient_terms, 37, 131, 11, True),
-        (simplex.gradient_terms, 301, 3, 100, False),
+        (Point(), (1, 301, 3), "independent", False),
+        (Point(with_vote=True), (70_001, 2, 2), "lattice", True),
+        (Point(with_vote=True), (21, 5, 1001), "lattice", False),
+        (Gradient(Point(), in_floor=True), (36, 131, 11), "lattice", True),
+        (Gradient(Point(), in_floor=False), (301, 3, 100), "independent", False),
     ],
 )
-def test_kernels_sum_the_same_stream(key, name, statistic, num_samples, num_rows, classes, floored):
-    sloped = statistic is simplex.gradient_terms
-    rows = random_rows(key, num_rows, classes, floored=floored, sloped=sloped)
+def test_kernels_sum_the_same_stream(key, name, summand, shape, design, floored):
+    request = random_request(key, shape, design, floored=floored, sloped=summand.sloped)
     ours, expected = (
-        np.array(
-            jax.jit(backends.totals, static_argnums=(0, 1, 3))(one, statistic, rows, num_samples)
-        )
+        np.array(jax.jit(backends.totals, static_argnums=(0, 1))(one, summand, request))
         for one in (name, "xla")
     )
-    np.testing.assert_allclose(ours / num_samples, expected / num_samples, rtol=1e-4, atol=2e-6)
+    np.testing.assert_allclose(ours / shape[0], expected / shape[0], rtol=1e-4, atol=2e-6)
 
 
 @pytest.mark.parametrize("name", ["mosaic_gpu"], indirect=True)
 @pytest.mark.parametrize(
-    ("num_samples", "num_rows", "classes", "kept"),
-    [(1, 301, 3, 3), (37, 131, 2, 1), (1001, 2, 11, 11), (5, 3, 1001, 1001)],
+    ("shape", "kept", "design"),
+    [
+        ((1, 301, 3), 3, "independent"),
+        ((37, 131, 2), 1, "independent"),
+        ((1001, 2, 11), 11, "lattice"),
+        ((5, 3, 1001), 1001, "independent"),
+    ],
 )
-def test_the_gpu_kernel_stores_the_same_stream(key, name, num_samples, num_rows, classes, kept):
-    rows = random_rows(key, num_rows, classes, floored=kept > 1, sloped=False)
+def test_the_gpu_kernel_stores_the_same_stream(key, name, shape, kept, design):
+    request = random_request(key, shape, design, floored=kept > 1)
     ours, expected = (
-        jax.jit(backends.draws, static_argnums=(0, 2, 3))(one, rows, num_samples, kept)
-        for one in (name, "xla")
+        jax.jit(backends.draws, static_argnums=(0, 2))(one, request, kept) for one in (name, "xla")
     )
     np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("factor", [2, 0xFFFF, 0xD256D193, 2**32 - 1])
+def test_the_tpu_builds_the_upper_half_of_a_product(key, factor):
+    words = np.r_[np.uint32([0, 0xFFFF, 2**32 - 1]), jax.random.bits(key, (1000,))]
+    expected = [int(word) * factor >> 32 for word in words]
+    np.testing.assert_array_equal(tpu._multiply_high(jnp.asarray(words), factor), expected)
 
 
 def test_vmap_and_grad(key, name):
@@ -151,7 +166,7 @@ def test_invalid_rows_and_tied_votes_ignore_the_padding(key, name):
 
 
 def test_every_gpu_layout_gives_a_thread_its_share_of_one_row():
-    blocks = [gpu._Block.of(threads, classes=7) for threads in gpu_plan.divisions(7)]
+    blocks = [gpu._GpuTile.of(threads, classes=7) for threads in gpu_plan.divisions(7)]
     assert {block.class_threads for block in blocks} == {1, 2, 4, 8, 16, 32, 128}
     for block in blocks:
         registers = block.layout.to_mgpu().registers_shape(block.shape)

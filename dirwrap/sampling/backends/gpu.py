@@ -1,13 +1,13 @@
 """The Mosaic GPU back end, for Hopper and newer: all draws, stored or summed, in one kernel.
 
-The 128 threads of a block are divided among rows, draws and classes. Each thread keeps the tables
-and running sums of a few classes in its registers, so the loop over draws reads no input.
+The 128 threads of a block are divided among rows, draws and classes. Each thread keeps the
+coefficients and running sums of a few classes in its registers, so the loop reads no input.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,25 +15,31 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, memref
 
-from dirwrap.sampling import gamma, gpu_plan, kernel, simplex
+from dirwrap.sampling import gamma, simplex
+from dirwrap.sampling.backends import gpu_plan, kernel
+from dirwrap.sampling.backends.gpu_plan import WARPS, Plan
+from dirwrap.sampling.backends.kernel import Size, Stream, pieces
 from dirwrap.sampling.elementary import Instructions
-from dirwrap.sampling.gpu_plan import WARPS, Plan
-from dirwrap.sampling.kernel import Size, Stream, pieces
+from dirwrap.sampling.simplex import Request
+from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
+
+T = TypeVar("T")
 
 _MOST_COPIES = 2**16 - 1  # all mapped axes share the third axis of CUDA's grid
 
 
 @dataclasses.dataclass(frozen=True)
-class _Block(kernel.Block):
-    """A block with one thread for each draw and row, and `class_threads` for the classes."""
+class _GpuTile(kernel.KernelTile):
+    """A tile with one thread for each draw and row, and `class_threads` for the classes."""
 
     class_threads: int
 
     @classmethod
-    def of(cls, threads: Size, *, classes: int) -> "_Block":
+    def of(cls, threads: Size, *, classes: int) -> "_GpuTile":
         padded = pieces(classes, threads.classes) * threads.classes
         return cls(threads._replace(classes=padded), (DRAWS, ROWS, CLASSES), threads.classes)
 
@@ -50,6 +56,20 @@ class _Block(kernel.Block):
         ).canonicalize()
         return plgpu.Layout.TILED(plain.tiling, plain.warp_dims, plain.lane_dims, plain.vector_dim)
 
+    @property
+    def using(self) -> Instructions:
+        return Instructions(
+            multiply_high=functools.partial(_multiply_high, layout=self.layout),
+            # There is no `sqrt` in jax 0.10. This is NaN at 0, where `gamma.deviate` discards it.
+            sqrt=lambda x: x * lax.rsqrt(x),
+            rough_log2=lambda x: gamma.LOG2_E * jnp.log(x),
+            exp2=lax.exp2,
+        )
+
+    def share(self, compute: Callable[[], T]) -> Callable[[], T]:
+        # Otherwise the compiler moves each coefficient's last product into the loop.
+        return super().share(lambda: jax.tree.map(lax.optimization_barrier, compute()))
+
     def index(self, axis: int) -> Array:
         return plgpu.broadcasted_iota(jnp.int32, self.shape, axis, layout=self.layout)
 
@@ -64,55 +84,46 @@ class _Block(kernel.Block):
         return plgpu.layout_cast(lax.broadcast_in_dim(x, self.shape, axes), self.layout)
 
 
-def draws(rows: simplex.Rows, num_samples: int, kept: int) -> Array:
+def draws(request: Request, kept: int) -> Array:
     """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
-    problem = Size(num_samples, *rows.alpha.shape)
-    plan = gpu_plan.plan(problem, stored=True)
+    plan = gpu_plan.plan(Size(*request.shape), stored=True)
 
-    def store_draws(stream: Stream, layout: Any, first_row: Array, out_ref: Any) -> None:
+    def store_draws(stream: Stream, layout: Any, out_ref: Any) -> None:
         def store(_: None, first_draw: Array, draw: simplex.Draw) -> None:
-            _store_within(out_ref, (first_draw, first_row), draw.point, layout)
+            _store_within(out_ref, (first_draw, stream.first_row), draw.point, layout)
 
         stream.fold(store, None)
 
-    (points,) = _launch(store_draws, rows, problem, plan, [(num_samples, problem.rows, kept)])
+    (points,) = _launch(store_draws, request, plan, [(*request.shape[:2], kept)])
     return points
 
 
-def totals(statistic: simplex.Statistic, rows: simplex.Rows, num_samples: int) -> tuple[Array, ...]:
-    """Each term of `statistic` summed over the draws, `[rows, classes]`."""
-    problem = Size(num_samples, *rows.alpha.shape)
-    plan = gpu_plan.plan(problem, stored=False)
+def totals(summand: Summand, request: Request) -> Terms:
+    """Each term of `summand` summed over the draws, `[rows, classes]`."""
+    plan = gpu_plan.plan(Size(*request.shape), stored=False)
 
-    def store_totals(stream: Stream, layout: Any, first_row: Array, *out_refs: Any) -> None:
-        sums = stream.totals(statistic, len(out_refs))
-        for out_ref, total in zip(out_refs, sums, strict=True):
+    def store_totals(stream: Stream, layout: Any, *out_refs: Any) -> None:
+        for out_ref, total in zip(out_refs, stream.totals(summand), strict=True):
             own = out_ref.at[stream.split]
-            _store_within(own, (first_row,), total.sum(DRAWS), layout.reduce(DRAWS))
+            _store_within(own, (stream.first_row,), total.sum(DRAWS), layout.reduce(DRAWS))
 
-    shapes = [(plan.splits, *rows.alpha.shape)] * simplex.count_terms(statistic, rows)
-    return tuple(part.sum(0) for part in _launch(store_totals, rows, problem, plan, shapes))
+    shapes = [(plan.splits, *request.shape[1:])] * summand.num_terms
+    return tuple(part.sum(0) for part in _launch(store_totals, request, plan, shapes))
 
 
 def _launch(
-    consume: Callable[..., None], rows: simplex.Rows, problem: Size, plan: Plan, shapes: list[tuple]
+    consume: Callable[..., None], request: Request, plan: Plan, shapes: list[tuple]
 ) -> tuple[Array, ...]:
-    """Give `consume` each block's draws, layout and first row, and outputs of these shapes."""
-    block = _Block.of(plan.threads, classes=problem.classes)
-    size = block.size
-    scalars, matrices = kernel.operands(rows, block)
+    """Give `consume` each block's draws and layout, and outputs of these shapes."""
+    problem = Size(*request.shape)
+    tile = _GpuTile.of(plan.threads, classes=problem.classes)
+    size = tile.size
 
     def dirichlet(scalars_ref: Any, matrix_refs: Any, *out_refs: Any) -> None:
-        row_block, split = lax.axis_index("row_block"), lax.axis_index("split")
-        own_rows = pl.ds(row_block * size.rows, size.rows)
-        loaded = {name: block.load(ref.at[own_rows]) for name, ref in matrix_refs.items()}
-        parts = kernel.components(block, problem, scalars_ref[2], row_block, loaded)
-        # Otherwise the compiler moves each table's last product into the loop.
-        tables = jax.tree.map(lax.optimization_barrier, (parts.table, parts.slopes))
-        parts = parts._replace(table=tables[0], slopes=tables[1])
-        seed, using = (scalars_ref[0], scalars_ref[1]), _instructions(one=scalars_ref[3])
-        stream = Stream(block, problem.draws, seed, parts, using, split, plan.splits)
-        consume(stream, block.layout, row_block * size.rows, *out_refs)
+        first_row, split = lax.axis_index("row_block") * size.rows, lax.axis_index("split")
+        own = jax.tree.map(lambda ref: tile.load(ref.at[pl.ds(first_row, size.rows)]), matrix_refs)
+        read = kernel.with_scalars(request, lambda position: scalars_ref[position])
+        consume(Stream(tile, read, own, first_row, split, plan.splits), tile.layout, *out_refs)
 
     launch = plgpu.kernel(
         dirichlet,
@@ -123,7 +134,7 @@ def _launch(
             approx_math=True, lowering_semantics=plgpu.LoweringSemantics.Lane
         ),
     )
-    return _within_grid(launch)(jnp.append(scalars, jnp.uint32(1)), matrices)
+    return _within_grid(launch)(*kernel.operands(request, size))
 
 
 def _within_grid(launch: Callable, copies: int = 1) -> Callable:
@@ -146,16 +157,16 @@ def _within_grid(launch: Callable, copies: int = 1) -> Callable:
     return call
 
 
-def _instructions(*, one: Array) -> Instructions:
-    """The hash saturates the integer unit, so these move work to the others."""
-    return Instructions(
-        # With a 1 that the compiler cannot see, an addition runs on the multiplier.
-        add=lambda a, b: a + b * one,
-        # There is no `sqrt` in jax 0.10. This is NaN at 0, where `gamma.noise` discards it.
-        sqrt=lambda x: x * lax.rsqrt(x),
-        rough_log2=lambda x: gamma.LOG2_E * jnp.log(x),
-        exp2=lax.exp2,
-    )
+def _multiply_high(word: Array, factor: int, *, layout: Any) -> Array:
+    """Pallas cannot lower `lax.mulhi`. This form becomes one wide multiplication."""
+    result = plgpu.ShapeDtypeStruct(word.shape, word.dtype, layout=layout)
+
+    @plgpu.inline_mgpu(arg_types=(layout,), return_type=result)
+    def multiply(_: Any, array: Any) -> Any:
+        wide = array.astype(ir.IntegerType.get_signless(64), is_signed=False)
+        return ((wide * factor) >> 32).astype(array.mlir_dtype, is_signed=False)
+
+    return multiply(word)
 
 
 # A block reads once, so its transfer need not be the coalesced ("optimized") kind.

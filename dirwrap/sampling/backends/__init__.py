@@ -10,8 +10,9 @@ from jax import Array, lax
 from jax.extend.backend import get_default_device
 
 from dirwrap._mesh import traced_mesh
-from dirwrap.sampling.sharding import over_devices
-from dirwrap.sampling.simplex import Rows, Statistic
+from dirwrap.sampling.backends.sharding import over_devices
+from dirwrap.sampling.simplex import Request
+from dirwrap.sampling.statistics import Summand, Terms
 
 T = TypeVar("T")
 
@@ -36,48 +37,42 @@ def check(implementation: Implementation | None, *, stored: bool) -> None:
         raise ValueError(f"implementation={implementation!r} {reason}; use 'xla' or None.")
 
 
-def draws(implementation: Implementation | None, rows: Rows, num_samples: int, kept: int) -> Array:
+def draws(implementation: Implementation | None, request: Request, kept: int) -> Array:
     """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
-    return _run(
-        implementation, lambda module, part: module.draws(part, num_samples, kept), rows, row_axis=1
-    )
+    return _run(implementation, lambda module, part: module.draws(part, kept), request, row_axis=1)
 
 
-def totals(
-    implementation: Implementation | None, statistic: Statistic, rows: Rows, num_samples: int
-) -> tuple[Array, ...]:
-    """Each term of `statistic` summed over the draws, `[rows, classes]`."""
-    return _run(
-        implementation, lambda module, part: module.totals(statistic, part, num_samples), rows
-    )
+def totals(implementation: Implementation | None, summand: Summand, request: Request) -> Terms:
+    """Each term of `summand` summed over the draws, `[rows, classes]`."""
+    return _run(implementation, lambda module, part: module.totals(summand, part), request)
 
 
 def _run(
     implementation: Implementation | None,
-    call: Callable[[ModuleType, Rows], T],
-    rows: Rows,
+    call: Callable[[ModuleType, Request], T],
+    request: Request,
     *,
     row_axis: int = 0,
 ) -> T:
     def on(name: Implementation) -> T:
         # Pallas is slow to import, so a kernel is loaded only where it is used.
-        module = importlib.import_module(f"dirwrap.sampling.{_MODULES[name]}")
-        return over_devices(lambda part: call(module, part), rows, row_axis=row_axis)
+        module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+        return over_devices(lambda part: call(module, part), request, row_axis=row_axis)
 
-    if implementation is None and _kernel_is_automatic(rows):
+    if implementation is None and _kernel_is_automatic(request):
         # Even beside a GPU, the arrays may be on the host.
         return lax.platform_dependent(cuda=lambda: on("mosaic_gpu"), default=lambda: on("xla"))
     return on(implementation or "xla")
 
 
-def _kernel_is_automatic(rows: Rows) -> bool:
+def _kernel_is_automatic(request: Request) -> bool:
     """Whether this is a setting in which the GPU kernel has run, passed and beaten XLA."""
-    mesh = traced_mesh(rows)
+    mesh = traced_mesh(request)
     return (
         not obstacle("mosaic_gpu")
         and float(get_default_device().compute_capability) == _HOPPER
         and jax.__version_info__[:2] <= _NEWEST_CHECKED_JAX
-        and rows.alpha.shape[1] <= _MOST_AUTOMATIC_CLASSES
+        and request.shape[-1] <= _MOST_AUTOMATIC_CLASSES
         and mesh.size <= 1
         and not mesh.manual_axes
     )

@@ -5,17 +5,22 @@ builds that draw from sticks: each takes a Beta(1, β) share of what remains, an
 drawn with probability α / β. After about 1 + 17β sticks, less remains than float32 can show.
 """
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dirwrap.sampling import bits, gamma, simplex, xla
-from dirwrap.sampling.elementary import exp2, log2
-from dirwrap.sampling.simplex import Rows
-from dirwrap.sampling.tile import even_split
+from dirwrap.sampling import bits, designs, gamma
+from dirwrap.sampling.backends import xla
+from dirwrap.sampling.backends.xla_tile import XlaTile, even_split
+from dirwrap.sampling.elementary import exp2, log2_complement
+from dirwrap.sampling.simplex import Request
+from dirwrap.sampling.statistics import Summand, Terms
+from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 
 _LARGEST_TOTAL = 1.001
 _MOST_STICKS = 48  # at β = 1, one draw in 10⁹ would use more; its last stick takes the rest
@@ -34,40 +39,53 @@ class _Sticks(NamedTuple):
     log_remaining: Array
 
 
-def totals(statistic: simplex.Statistic, rows: Rows, num_samples: int) -> tuple[Array, ...]:
-    """Each term of `statistic` summed over the draws. A row with β above 1 is NaN."""
-    if statistic is simplex.gradient_terms:
-        # A stick's class has no derivative, so the gradient takes ordinary draws.
-        return xla.totals(statistic, rows, num_samples)
-    num_rows, num_classes = rows.alpha.shape
+def serves(summand: Summand) -> bool:
+    """Whether sticks can give this summand. A gradient is one that they cannot."""
+    return summand.from_points_and_votes is not None
+
+
+def totals(summand: Summand, request: Request) -> Terms:
+    """Each term of `summand` summed over the draws. A row with β above 1 is NaN."""
+    if summand.from_points_and_votes is None:
+        return xla.totals(summand, request)
+    finish, (num_samples, num_rows, num_classes) = summand.from_points_and_votes, request.shape
     draws = even_split(num_samples, _DRAWS_AT_ONCE, 16 if num_samples > 64 else 1)
     step = even_split(num_rows, min(_DRAWS_AT_ONCE // draws, _ENTRIES_AT_ONCE // num_classes))
 
-    def fill(first_row: Array, out: tuple[Array, ...]) -> tuple[Array, ...]:
-        cut = functools.partial(lax.dynamic_slice_in_dim, start_index=first_row, slice_size=step)
-        alpha, log_floor = jax.tree.map(cut, (rows.alpha, rows.log_floor))
-        part = Rows(rows.seed, rows.first_row + first_row, alpha, log_floor)
+    def fill(first_row: Array, out: Terms) -> Terms:
+        own = jax.tree.map(lambda x: xla.cut_rows(x, first_row, step), request.parameters)
+        part = dataclasses.replace(request, first_row=request.first_row + first_row, parameters=own)
         return tuple(
             lax.dynamic_update_slice_in_dim(old, new, first_row, 0)
-            for old, new in zip(out, _sums(part, num_samples, draws), strict=False)
+            for old, new in zip(out, finish(*_sums(part, draws)), strict=True)
         )
 
-    out = (jnp.zeros_like(rows.alpha),) * simplex.count_terms(statistic, rows)
+    out = (jnp.zeros_like(request.parameters.alpha),) * summand.num_terms
     return xla.cover(num_rows, step, fill, out)
 
 
-def _sums(rows: Rows, num_samples: int, draws: int) -> tuple[Array, Array]:
+def _sums(request: Request, draws: int) -> tuple[Array, Array]:
     """The sums of the draws and of their votes, `draws` at a time."""
-    alpha = rows.alpha
+    (alpha, log_floor, _), num_samples = request.parameters, request.num_samples
     row = lax.broadcasted_iota(jnp.uint32, (len(alpha), 1), 0)
-    counter = (rows.first_row + row) * (_MOST_STICKS + 1)
+    counter = (request.first_row + row) * (_MOST_STICKS + 1)
+    tile = XlaTile(draws, len(alpha), (CLASSES, ROWS, DRAWS))
+
+    def randomness(index: Array, slot: Array, *positions: Array) -> tuple[Array, Array]:
+        """A word, and the logarithm of a uniform. Slot 0 is for the total."""
+        source = designs.source(
+            tile, request.design, request.seed, counter + slot, num_samples, lambda: positions
+        )
+        first, second = source.words(tile, index)()
+        return first, log2_complement(source.gap(second))
+
     beta = alpha.sum(axis=1, keepdims=True)
-    table = gamma.table(beta, jnp.ones_like(beta))
+    coefficients = gamma.coefficients(beta, jnp.ones_like(beta))
     # Whole numbers add exactly, so a class with no concentration is never drawn.
     tickets = jnp.round(alpha / jnp.where(beta > 0, beta, 1) * 2.0**31).astype(jnp.uint32)
     ends = jnp.cumsum(tickets, axis=1)
 
-    log_floor = jnp.full_like(alpha, -jnp.inf) if rows.log_floor is None else rows.log_floor
+    log_floor = jnp.full_like(alpha, -jnp.inf) if log_floor is None else log_floor
     highest = log_floor.max(axis=1, keepdims=True)
     floors = jnp.where(log_floor > -jnp.inf, jnp.exp(log_floor - highest), 0)
     floor_votes = (log_floor == highest) / (log_floor == highest).sum(axis=1, keepdims=True)
@@ -75,9 +93,11 @@ def _sums(rows: Rows, num_samples: int, draws: int) -> tuple[Array, Array]:
     def add_draws(step: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         above, votes, on_floors, floored = sums
         index = step * draws + lax.broadcasted_iota(jnp.uint32, (1, draws), 1)
-        sticks = _break_sticks(rows.seed, counter + 1, index, table.inverse_alpha, ends)
+        sticks = _break_sticks(functools.partial(randomness, index), beta, ends, draws)
         # Measure each draw in units of the larger of its total and its highest floor.
-        log_total = gamma.evaluate(table, gamma.noise(*bits.threefry(rows.seed, counter, index)))
+        word, log_uniform = randomness(index, jnp.uint32(0), jnp.uint32(3), jnp.uint32(0))
+        noise = gamma.Noise(gamma.deviate(bits.signed_uniform(word)), log_uniform)
+        log_total = gamma.evaluate(coefficients, noise)
         lead = log_total - gamma.LOG2_E * highest
         total, floor_unit = exp2(jnp.minimum(lead, 0)), exp2(jnp.minimum(-lead, 0))
 
@@ -117,12 +137,16 @@ def _sums(rows: Rows, num_samples: int, draws: int) -> tuple[Array, Array]:
 
 
 def _break_sticks(
-    seed: bits.Seed, counter: Array, index: Array, inverse_beta: Array, ends: Array
+    randomness: Callable[..., tuple[Array, Array]], beta: Array, ends: Array, draws: int
 ) -> _Sticks:
+    inverse_beta = 1 / jnp.maximum(beta, gamma.SMALLEST_ALPHA)
+
     def break_one(sticks: _Sticks) -> _Sticks:
         used, classes, shares, log_before = sticks
-        length_word, class_word = bits.threefry(seed, counter + used.astype(jnp.uint32), index)
-        log_after = log_before + log2(bits.uniform(length_word)) * inverse_beta
+        # On a lattice, the total's second uniform has position 0 and its first has position 3.
+        number = used.astype(jnp.uint32)
+        class_word, log_uniform = randomness(number + 1, 3 * number + 1, 3 * number + 2)
+        log_after = log_before + log_uniform * inverse_beta
         goes_on = (log_after > _LOG_NEGLIGIBLE) & (used < _MOST_STICKS - 1)
         log_after = jnp.where(goes_on, log_after, -jnp.inf)
         chosen = _holder(ends, jnp.minimum(class_word >> 1, ends[:, -1:] - 1))
@@ -137,7 +161,7 @@ def _break_sticks(
         put = functools.partial(lax.dynamic_update_index_in_dim, index=used, axis=0)
         return _Sticks(used + 1, put(classes, chosen), put(shares, share), log_after)
 
-    whole = jnp.zeros_like(inverse_beta, shape=(len(ends), index.shape[1]))
+    whole = jnp.zeros_like(inverse_beta, shape=(len(ends), draws))
     empty = jnp.zeros_like(whole, shape=(_MOST_STICKS, *whole.shape))
     start = _Sticks(jnp.int32(0), empty.astype(jnp.int32), empty, whole)
     return lax.while_loop(lambda sticks: sticks.log_remaining.max() > -jnp.inf, break_one, start)

@@ -1,5 +1,6 @@
 """Give each device of a mesh its own rows, with the draws that one device would have made."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,29 +10,30 @@ from jax import lax
 from jax.sharding import PartitionSpec as Spec
 
 from dirwrap import _mesh
-from dirwrap.sampling.simplex import Rows
+from dirwrap.sampling.simplex import Request
 
 T = TypeVar("T")
 
 
-def over_devices(backend: Callable[[Rows], T], rows: Rows, *, row_axis: int = 0) -> T:
-    """`backend(rows)`, whose results have the rows on `row_axis`."""
-    mesh = _mesh.traced_mesh(rows)
-    devices, axes, num_rows = _mesh.count_devices(mesh), mesh.auto_axes, len(rows.alpha)
+def over_devices(backend: Callable[[Request], T], request: Request, *, row_axis: int = 0) -> T:
+    """`backend(request)`, whose results have the rows on `row_axis`."""
+    mesh = _mesh.traced_mesh(request)
+    devices, axes, (_, num_rows, _) = _mesh.count_devices(mesh), mesh.auto_axes, request.shape
     if devices == 1:
-        return backend(rows)
+        return backend(request)
 
-    def local(part: Rows) -> T:
-        offset = lax.axis_index(axes).astype(jnp.uint32) * len(part.alpha)
-        return backend(part._replace(first_row=part.first_row + offset))
+    def local(part: Request) -> T:
+        offset = lax.axis_index(axes).astype(jnp.uint32) * len(part.parameters.alpha)
+        return backend(dataclasses.replace(part, first_row=part.first_row + offset))
 
+    request = dataclasses.replace(request, parameters=request.parameters.expanded())
     padded = jax.tree.map(
         lambda x: (
             jnp.pad(x, ((0, -num_rows % devices), (0, 0)), constant_values=1) if x.ndim else x
         ),
-        rows,
+        request,
     )
-    in_specs = jax.tree.map(lambda x: Spec(axes) if x.ndim else Spec(), rows)
+    in_specs = jax.tree.map(lambda x: Spec(axes) if x.ndim else Spec(), request)
     results = jax.shard_map(
         local,
         mesh=mesh,

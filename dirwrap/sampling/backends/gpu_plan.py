@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dirwrap.sampling.kernel import Size, pieces
+from dirwrap.sampling.backends.kernel import Size, pieces
 
 THREADS, WARPS = 128, 4
 _PROCESSORS = 132  # an H100's
@@ -44,7 +44,7 @@ def plan(problem: Size, *, stored: bool) -> Plan:
 
 
 def divisions(classes: int) -> Iterator[Size]:
-    """Every division of the threads whose tables fit in registers, or else comes closest."""
+    """Every division of the threads whose coefficients fit in registers, or else comes closest."""
     for threads in map(Size._make, itertools.product([2**i for i in range(8)], repeat=3)):
         fits = pieces(classes, threads.classes) <= _CLASSES_A_THREAD or threads.classes == THREADS
         # A reduction across warps goes through shared memory, so all four help with it or none.
@@ -57,7 +57,7 @@ def _duration(problem: Size, threads: Size, splits: int) -> float:
     """An estimate from instruction counts, in units of the time one block takes for one variate."""
     # A lone block leaves a processor waiting on its own results about half of the time.
     turns = max(pieces(splits * pieces(problem.rows, threads.rows), _PROCESSORS), 2)
-    # The tables cost about two draws, and each halving of a class reduction a few shuffles.
+    # The coefficients cost about two draws, and each halving of a class reduction a few shuffles.
     steps = 2 + pieces(problem.draws, splits * threads.draws)
     step = pieces(problem.classes, threads.classes) + 0.2 + 0.05 * math.log2(threads.classes)
     return turns * steps * step

@@ -1,0 +1,170 @@
+"""Tiles of draws in the shape and axis order that XLA compiles well."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dirwrap.sampling.elementary import PORTABLE, Instructions
+from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, Pair
+
+T = TypeVar("T")
+
+_LANES = 16  # float32 values in the widest CPU vector
+_RUN = 128  # a loop this long hides its set-up
+_STORED_RUN = 336  # transposing runs whose length is a power of two would thrash the cache
+_LOOP_OVERHEAD = 4  # a loop's set-up, in values
+_CPU_COMPONENTS = 2**15  # a tile's stages then stay in a core's own cache
+_SHARED_CPU_COMPONENTS = 2**18  # enough that handing each stage to several cores pays
+_ACCELERATOR_COMPONENTS = 2**23
+_LONGEST_UNROLLED = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class XlaTile:
+    """A `Tile` of `draws × rows × classes`, whose axes are stored in `order`."""
+
+    draws: int
+    rows: int
+    order: tuple[int, int, int]
+    on_cpu: bool = False
+    single_draw: bool = False
+    using: Instructions = PORTABLE
+
+    def arrange(self, x: Array) -> Array:
+        """From `[draws, rows, classes]`, or its last axes, to this tile's order."""
+        return lax.broadcast_to_rank(x, 3).transpose(self.order)
+
+    def restore(self, x: Array) -> Array:
+        """The inverse of `arrange`."""
+        return x.transpose(np.argsort(self.order))
+
+    def class_max(self, x: Array) -> Array:
+        return self._reduce(lax.max, jnp.max, x, CLASSES)
+
+    def class_sum(self, x: Array) -> Array:
+        return self._reduce(lax.add, jnp.sum, x, CLASSES)
+
+    def draw_sum(self, x: Array) -> Array:
+        return self._reduce(lax.add, jnp.sum, x, DRAWS)
+
+    def fold_draws(self, x: Array) -> Array:
+        """As much of `draw_sum` as is cheap. A CPU keeps one sum a lane until the last tile."""
+        return x if self.on_cpu and self.order[-1] == DRAWS else self.draw_sum(x)
+
+    def _reduce(self, combine: Callable, reduce: Callable, x: Array, over: int) -> Array:
+        axis = self.order.index(over)
+        if x.shape[axis] > _LONGEST_UNROLLED or over == self.order[-1]:
+            return reduce(lax.optimization_barrier(x), axis, keepdims=True)
+        # Written out, a short reduction is elementwise, and fuses and vectorises as such.
+        slices = [lax.index_in_dim(x, i, axis) for i in range(x.shape[axis])]
+        return functools.reduce(combine, slices)
+
+    def stage(self, compute: Callable[[], Array]) -> Array:
+        return stage(compute, on_cpu=self.on_cpu)
+
+    def stage_words(self, compute: Pair) -> Pair:
+        if not self.on_cpu:
+            return compute  # integers never round, so XLA may fuse them as it likes
+        # A CPU loop has a single output. A complex one carries both words, bit for bit.
+        cast = lax.bitcast_convert_type
+        packed = self.stage(lambda: lax.complex(*(cast(x, jnp.float32) for x in compute())))
+        return lambda: (cast(packed.real, jnp.uint32), cast(packed.imag, jnp.uint32))
+
+    def share(self, compute: Callable[[], T]) -> Callable[[], T]:
+        if self.single_draw:
+            return compute  # read only once, the values are better made where they are used
+        shared = compute()
+        return lambda: shared
+
+    def split(self, compute: Callable[[], Array], *, if_: Array | bool = True) -> Array:
+        # A core overlaps more passes of a short loop than of a long one.
+        return _in_branch(compute, if_) if self.on_cpu else compute()
+
+    def anywhere(self, mask: Array) -> Array | bool:
+        # An accelerator would wait for the host to choose a branch.
+        return any_across_vmap(mask) if self.on_cpu else True
+
+
+def stage(compute: Callable[[], Array], *, on_cpu: bool) -> Array:
+    """`compute()`, held in memory so that XLA works it out only once."""
+    # A value computed twice may round in two ways, and then differ from its own maximum. On a CPU,
+    # XLA fuses a producer into each of its consumers even across `optimization_barrier`.
+    return _in_branch(compute, True) if on_cpu else lax.optimization_barrier(compute())
+
+
+def _in_branch(compute: Callable[[], Array], condition: Array | bool) -> Array:
+    """`compute()` if the condition holds, and zeros if not. XLA never fuses across a branch."""
+    compute = jax.jit(compute, inline=True)
+    result = compute.eval_shape()
+    return lax.cond(lax.optimization_barrier(condition), compute, lambda: jnp.zeros_like(result))
+
+
+@jax.custom_batching.custom_vmap
+def any_across_vmap(mask: Array) -> Array:
+    """`mask.any()`, over mapped axes too. With a mapped condition, `vmap` runs both branches."""
+    return mask.any()
+
+
+@any_across_vmap.def_vmap
+def _any_in_all_copies(size: int, is_mapped: list[bool], mask: Array) -> tuple[Array, bool]:
+    return any_across_vmap(mask), False
+
+
+def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> XlaTile:
+    """Put last, where loops vectorise, the axis that fills long runs of whole vectors best."""
+
+    def fit(length: int) -> float:
+        return length / (_round_up(length, _LANES) + _LOOP_OVERHEAD)
+
+    # Stored draws have their classes last and rows next, and the further from that, the dearer.
+    fits = {
+        DRAWS: fit(min(draws, _RUN)) * (0.97 if stored else 1),
+        ROWS: fit(min(rows, 2 * _RUN)) * 0.95,
+        CLASSES: fit(classes) * (1.05 if stored else 0.9),
+    }
+    last = max(fits, key=fits.__getitem__)
+    share = rows * classes * min(draws, _RUN) // 16
+    points = max(min(max(share, _CPU_COMPONENTS), _SHARED_CPU_COMPONENTS) // classes, 1)
+    if last == DRAWS:
+        wanted = max(points // rows, _STORED_RUN) if stored else max(points // rows // 4, _RUN)
+        run = min(wanted, max(2 * points, 2 * _LANES))
+        tile_draws = even_split(draws, run, _LANES)
+        tile_rows = even_split(rows, points // tile_draws)
+        return XlaTile(
+            tile_draws, tile_rows, (ROWS, CLASSES, DRAWS), on_cpu=True, single_draw=draws == 1
+        )
+    if last == ROWS:
+        tile_rows = even_split(rows, max(points // min(draws, 10), 2 * _LANES), _LANES)
+        tile_draws = even_split(draws, points // tile_rows)
+        return XlaTile(
+            tile_draws, tile_rows, (CLASSES, DRAWS, ROWS), on_cpu=True, single_draw=draws == 1
+        )
+    tile_draws = even_split(draws, points if stored else min(points, _LONGEST_UNROLLED))
+    tile_rows = even_split(rows, points // tile_draws)
+    return XlaTile(
+        tile_draws, tile_rows, (ROWS, DRAWS, CLASSES), on_cpu=True, single_draw=draws == 1
+    )
+
+
+def accelerator_tile(draws: int, rows: int, classes: int, *, stored: bool) -> XlaTile:
+    """As few tiles as a bounded scratch allows, since each costs several kernel launches."""
+    points = max(_ACCELERATOR_COMPONENTS // classes, 1)
+    tile_draws = even_split(draws, max(points // rows, min(points, 1024)))
+    order = (DRAWS, ROWS, CLASSES) if stored else (ROWS, CLASSES, DRAWS)
+    return XlaTile(tile_draws, even_split(rows, points // tile_draws), order)
+
+
+def even_split(length: int, longest: int, multiple: int = 1) -> int:
+    """The length of the fewest equal pieces of about `longest` that cover `length`."""
+    pieces = -(-length // max(longest, multiple))
+    return _round_up(-(-length // pieces), multiple)
+
+
+def _round_up(length: int, multiple: int) -> int:
+    return -(-length // multiple) * multiple

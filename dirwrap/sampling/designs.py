@@ -1,0 +1,81 @@
+"""Where a component's random words come from: a hash for each draw, or a shifted lattice.
+
+In both designs the two words of any one draw are uniform, and independent of all the other words
+of that draw. Only the way in which a component's draws relate to each other differs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from dirwrap.sampling import bits, lattice
+from dirwrap.sampling.tile import Pair, Tile
+
+Design = Literal["independent", "lattice"]
+
+
+class Independent(NamedTuple):
+    """Draw `m` hashes the component's counter and `m`."""
+
+    seed: bits.Seed
+    counter: Array
+
+    def words(self, tile: Tile, index: Array) -> Pair:
+        """The two words of these draws. Call the result to get them."""
+        return tile.stage_words(
+            lambda: bits.philox(self.seed, self.counter, index, using=tile.using)
+        )
+
+    def gap(self, second_word: Array) -> Array:
+        """The distance of a draw's second uniform from 1."""
+        return bits.fine_uniform(second_word)
+
+
+class Lattice(NamedTuple):
+    """Draw `m` is `shift + m·step`, wrapping around. The random shift makes each draw uniform."""
+
+    shifts: tuple[Array, Array]
+    steps: tuple[Array, Array]
+    fold: tuple[Array, Array]
+
+    def words(self, tile: Tile, index: Array) -> Pair:
+        """The two words of these draws. Call the result to get them."""
+        shifts, steps = self.shifts, self.steps
+        return lambda: (shifts[0] + index * steps[0], shifts[1] + index * steps[1])
+
+    def gap(self, second_word: Array) -> Array:
+        """The distance of a draw's second uniform from 1."""
+        return bits.fine_uniform(second_word, self.fold)
+
+
+Source = Independent | Lattice
+
+
+def source(
+    tile: Tile,
+    design: Design,
+    seed: bits.Seed,
+    counter: Array,
+    num_samples: int,
+    positions: Callable[[], Sequence[Array]],
+) -> Source:
+    """The source of the components with these counters.
+
+    For a lattice, `positions()` places each of the two words among the coordinates of its row. The
+    first few positions get the best generators, and no two words of a row may share one of those.
+    """
+    hashed = Independent(seed, counter)
+    if design == "independent" or not lattice.is_worthwhile(num_samples):
+        return hashed
+    shifts, choices = (hashed.words(tile, jnp.uint32(index))() for index in range(2))
+    first, second = (
+        lattice.step(num_samples, position, choice, tile.using)
+        for position, choice in zip(positions(), choices, strict=True)
+    )
+    # Two equal, tiny α share a draw only where their second uniforms nearly tie. That is a thin
+    # strip along the diagonal, which a lattice hits many times or never. Folding each uniform at a
+    # random place turns the strip away from the lattice's own lines.
+    peak = 0.05 + 0.9 * bits.uniform(choices[0] << 20)
+    return Lattice(shifts, (first, second), (2.0**-31 / peak, 2.0**-31 / (1 - peak)))

@@ -1,0 +1,98 @@
+"""The generators of a rank-1 lattice of M points: coordinate `j` of point `m` is `m·z_j / M`.
+
+A generator `z` with no factor in common with M visits every multiple of 1/M once, which removes
+nearly all the error that comes from one coordinate at a time. What is left comes from coordinates
+that act together. A search removes much of that too, but only for a few coordinates. The others get
+random generators, since any fixed choice would tie some of them together in every call.
+"""
+
+import functools
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dirwrap.sampling.elementary import Instructions
+
+_FEWEST_GENERATORS = 3
+_MOST_SEARCHED = 20
+_MOST_SEARCHED_POINTS = 2**17
+_LARGEST_SEARCH = 2**21  # candidates times points, which takes about 50 ms
+
+
+def is_worthwhile(num_points: int) -> bool:
+    """Whether there are enough generators. With fewer, a lattice can do worse than chance."""
+    return _count_generators(num_points) >= _FEWEST_GENERATORS
+
+
+@functools.cache
+def searched_generators(num_points: int) -> tuple[int, ...]:
+    """Generators that suit each other, the best first.
+
+    Each in turn minimises the variance for functions whose Fourier coefficients fall as 1/h, as
+    those of a jump do (the component-by-component construction). A huge lattice gets none: the
+    search would be slow, and two random generators are hardly ever tied together.
+    """
+    if num_points > _MOST_SEARCHED_POINTS:
+        return ()
+    # Points m and M - m mirror each other, and so do generators z and M - z.
+    half = np.arange(1, num_points // 2 + 1)
+    candidates = half[np.gcd(half, num_points) == 1]
+    candidates = candidates[:: math.ceil(len(candidates) * len(half) / _LARGEST_SEARCH)]
+    fraction = candidates[:, None] * half % num_points / num_points
+    kernel = 2 * np.pi**2 * (fraction**2 - fraction + 1 / 6)
+    product = np.where(2 * half == num_points, 1.0, 2.0)
+    repeats = np.zeros(len(candidates))
+    chosen: list[int] = []
+    for position in range(min(len(candidates), math.isqrt(num_points), _MOST_SEARCHED)):
+        # Rounded, so that every machine breaks the ties between equally good candidates alike.
+        cost = (kernel @ product + repeats).round(7)
+        cost[chosen] = np.inf
+        chosen.append(int(cost.argmin()))
+        weight = 0.3 / (1 + position)  # how much this coordinate is expected to matter
+        product *= 1 + weight * kernel[chosen[-1]]
+        # Classes compete along the diagonals, where the points line up gcd(z ± z', M) at a time.
+        for other in candidates[chosen[-1]] * np.array([1, -1]):
+            repeats += 2 * weight * np.gcd(candidates + other, num_points)
+    return tuple(candidates[chosen].tolist())
+
+
+def step(num_points: int, position: Array, word: Array, using: Instructions) -> Array:
+    """`2³²·z / M` for the searched generator at `position`, or beyond them, for a random one."""
+    generator = _random_generator(num_points, word, using)
+    for index, searched in enumerate(searched_generators(num_points)):
+        generator = jnp.where(position == index, np.uint32(searched), generator)
+    whole, fraction = divmod(2**64 // num_points, 2**32)
+    # An odd step never repeats a word, however many points there are.
+    return (generator * np.uint32(whole) + using.multiply_high(generator, fraction)) | 1
+
+
+def _random_generator(num_points: int, word: Array, using: Instructions) -> Array:
+    """Uniform over the generators: it has a random remainder, other than 0, by each prime of M."""
+    primes = _prime_factors(num_points)
+    period = math.prod(primes)
+    generator = np.uint32(sum(period // prime for prime in primes))
+    digits = [(prime - 1, period // prime) for prime in primes] + [(num_points // period, period)]
+    for base, place in digits:
+        if base > 1:
+            generator += using.multiply_high(word, base) * np.uint32(place)
+            word *= np.uint32(base)
+    return generator
+
+
+def _count_generators(num_points: int) -> int:
+    """How many there are, counting z and M - z as one."""
+    primes = _prime_factors(num_points)
+    return num_points // math.prod(primes) * math.prod(prime - 1 for prime in primes) // 2
+
+
+@functools.cache
+def _prime_factors(number: int) -> tuple[int, ...]:
+    """The distinct ones."""
+    if number == 1:
+        return ()
+    prime = next((n for n in range(2, math.isqrt(number) + 1) if number % n == 0), number)
+    while number % prime == 0:
+        number //= prime
+    return (prime, *_prime_factors(number))

@@ -1,0 +1,111 @@
+"""What is averaged over the draws, and its derivative.
+
+A back end adds up a `Summand`, and knows nothing else about it. A `Statistic` is a summand that a
+user asks for. It must say how it moves with a draw, and `Gradient` turns that into another summand.
+All are hashable and hold no arrays, so they are static under `jit`.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from dirwrap.sampling.simplex import Draw, softmax_derivative
+from dirwrap.sampling.tile import Tile
+
+Terms = tuple[Array, ...]
+
+
+class Summand(abc.ABC):
+    """A function of one draw, with a value for each class in each of its terms."""
+
+    @property
+    @abc.abstractmethod
+    def num_terms(self) -> int:
+        """The length of what `terms` returns."""
+
+    @property
+    def sloped(self) -> bool:
+        """Whether `terms` reads the draw's slopes, which cost a second polynomial."""
+        return False
+
+    @abc.abstractmethod
+    def terms(self, tile: Tile, draw: Draw, operands: Terms) -> Terms:
+        """The terms of a tile of draws. `operands` are the request's, cut to the tile."""
+
+    @property
+    def from_points_and_votes(self) -> Callable[[Array, Array], Terms] | None:
+        """How the summed terms follow from the summed draws and votes, if they do.
+
+        Sticks give those two sums without ever forming a draw, so they serve only such summands.
+        """
+        return None
+
+
+class Statistic(Summand):
+    """A summand that can be differentiated."""
+
+    @property
+    def num_smooth_terms(self) -> int:
+        """How many of the terms, from the first on, have a derivative. The rest are steps."""
+        return self.num_terms
+
+    @abc.abstractmethod
+    def pullback(self, tile: Tile, draw: Draw, cotangents: Terms) -> Array:
+        """The gradient of `Σ cotangent · term`, over the smooth terms, in the natural log-gammas.
+
+        It is linear in `cotangents`, so its transpose is the forward-mode derivative.
+        """
+
+
+@dataclasses.dataclass(frozen=True)
+class Gradient(Summand):
+    """A statistic's pathwise gradient in α and, if asked, in the floor.
+
+    Its operands are the statistic's cotangents.
+    """
+
+    statistic: Statistic
+    in_floor: bool
+
+    @property
+    def num_terms(self) -> int:
+        return 1 + self.in_floor
+
+    @property
+    def sloped(self) -> bool:
+        return True
+
+    def terms(self, tile: Tile, draw: Draw, operands: Terms) -> Terms:
+        along = self.statistic.pullback(tile, draw, operands)
+        return tuple(along * slope for slope in draw.slopes[: self.num_terms])
+
+
+@dataclasses.dataclass(frozen=True)
+class Point(Statistic):
+    """The draw itself and, `with_vote`, its vote for its largest class. Tied classes share it."""
+
+    with_vote: bool = False
+
+    @property
+    def num_terms(self) -> int:
+        return 1 + self.with_vote
+
+    @property
+    def num_smooth_terms(self) -> int:
+        return 1
+
+    @property
+    def from_points_and_votes(self) -> Callable[[Array, Array], Terms]:
+        return lambda *sums: sums[: self.num_terms]
+
+    def terms(self, tile: Tile, draw: Draw, operands: Terms) -> Terms:
+        if not self.with_vote:
+            return (draw.point,)
+        wins = tile.stage(lambda: (draw.log_gamma == draw.largest).astype(jnp.float32))
+        return draw.point, wins * (1 / tile.class_sum(wins))
+
+    def pullback(self, tile: Tile, draw: Draw, cotangents: Terms) -> Array:
+        return softmax_derivative(tile, draw.point, cotangents[0])
