@@ -1,5 +1,6 @@
 """Counter-based random words, and the uniforms made from them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -23,11 +24,18 @@ def philox(
     seeds then share no draws even if their keys happen to be equal.
     """
     key, second = seed[0], second ^ seed[1]
-    for done in range(_ROUNDS):
-        round_key = key + np.uint32(done * _KEY_INCREMENT % 2**32)
-        high, low = using.multiply_high(first, _MULTIPLIER), first * np.uint32(_MULTIPLIER)
-        first, second = high ^ (second ^ round_key), low
-    return first, second
+    with jax.enable_x64(True):
+        for done in range(_ROUNDS):
+            round_key = key + np.uint32(done * _KEY_INCREMENT % 2**32)
+            high, low = using.multiply(first, _MULTIPLIER)
+            first, second = high ^ (second.astype(low.dtype) ^ round_key.astype(low.dtype)), low
+        return first.astype(jnp.uint32), second.astype(jnp.uint32)
+
+
+def scale(word: Array, factor: int, *, using: Instructions = PORTABLE) -> Array:
+    """`word / 2³²` times a uint32, rounded down."""
+    with jax.enable_x64(True):
+        return using.multiply(word, factor)[0].astype(jnp.uint32)
 
 
 def uniform(word: Array) -> Array:

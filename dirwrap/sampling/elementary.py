@@ -61,15 +61,20 @@ def exp2(x: Array) -> Array:
     return power * (1 + rest * polynomial(EXP2, rest))
 
 
-def _multiply_high(word: Array, factor: int) -> Array:
-    """The upper 32 bits of the product of two uint32."""
-    return lax.mulhi(word, np.uint32(factor))
+def _multiply(word: Array, factor: int) -> tuple[Array, Array]:
+    """The upper and the lower half of a word's product with a uint32.
+
+    The halves are the low 32 bits of uint64 values. A CPU multiplies in lanes of that width, and a
+    chain of products is faster if it stays in them. In jax 0.10, `lax.mulhi` fails on a mesh.
+    """
+    product = (word.astype(jnp.uint64) & np.uint64(2**32 - 1)) * np.uint64(factor)
+    return product >> np.uint64(32), product
 
 
 class Instructions(NamedTuple):
     """The operations of a draw for which a device may have a faster form."""
 
-    multiply_high: Callable[[Array, int], Array] = _multiply_high
+    multiply: Callable[[Array, int], tuple[Array, Array]] = _multiply  # with 64-bit types enabled
     sqrt: Callable[[Array], Array] = jnp.sqrt
     rough_log2: Callable[[Array], Array] = log2  # near 1, only its absolute error need be small
     exp2: Callable[[Array], Array] = exp2

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dirwrap.sampling import bits
 from dirwrap.sampling.elementary import Instructions
 
 _FEWEST_GENERATORS = 3
@@ -65,7 +66,7 @@ def step(num_points: int, position: Array, word: Array, using: Instructions) -> 
         generator = jnp.where(position == index, np.uint32(searched), generator)
     whole, fraction = divmod(2**64 // num_points, 2**32)
     # An odd step never repeats a word, however many points there are.
-    return (generator * np.uint32(whole) + using.multiply_high(generator, fraction)) | 1
+    return (generator * np.uint32(whole) + bits.scale(generator, fraction, using=using)) | 1
 
 
 def _random_generator(num_points: int, word: Array, using: Instructions) -> Array:
@@ -76,7 +77,7 @@ def _random_generator(num_points: int, word: Array, using: Instructions) -> Arra
     digits = [(prime - 1, period // prime) for prime in primes] + [(num_points // period, period)]
     for base, place in digits:
         if base > 1:
-            generator += using.multiply_high(word, base) * np.uint32(place)
+            generator += bits.scale(word, base, using=using) * np.uint32(place)
             word *= np.uint32(base)
     return generator
 

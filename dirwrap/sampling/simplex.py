@@ -87,9 +87,8 @@ def components(
     """
     num_samples, _, num_classes = request.shape
     largest = tile.stage(lambda: tile.class_max(own.alpha))
-    clipped = jnp.clip(largest, _SMALLEST_NORMAL, _SMALLEST_LARGEST_ALPHA)
-    growth = jnp.where(largest > clipped, 1, _SMALLEST_LARGEST_ALPHA / clipped)
-    alpha = tile.stage(lambda: own.alpha * growth)
+    shortfall = _SMALLEST_LARGEST_ALPHA / jnp.maximum(largest, _SMALLEST_NORMAL)
+    alpha = tile.stage(lambda: own.alpha * jnp.maximum(shortfall, 1))
     # Measuring a row in units of its largest α keeps the digits in which large variates differ.
     unit = largest + 1
     floor = None if own.log_floor is None else gamma.LOG2_E * (own.log_floor - jnp.log(unit))
@@ -167,4 +166,5 @@ def _floored_slopes(slope: Array, log_gamma: Array, floor: Array | None) -> tupl
 
 def softmax_derivative(tile: Tile, point: Array, vector: Array) -> Array:
     """Multiply by softmax's Jacobian, which is symmetric and so serves both directions."""
-    return point * (vector - tile.stage(lambda: tile.class_sum(point * vector)))
+    product = tile.split(lambda: point * vector)
+    return product - point * tile.stage(lambda: tile.class_sum(product))

@@ -15,7 +15,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import dirwrap
-from dirwrap.sampling import backends, elementary
+from dirwrap.sampling import backends, bits
 from dirwrap.sampling.backends import gpu, gpu_plan, kernel, tpu
 from dirwrap.sampling.simplex import Parameters, Request
 from dirwrap.sampling.statistics import Gradient, Point
@@ -63,7 +63,7 @@ def name(request, monkeypatch):
         )
         monkeypatch.setattr(gpu, "_load", lambda ref, layout: ref[...])
         monkeypatch.setattr(
-            gpu, "_multiply_high", lambda *args, layout: elementary.PORTABLE.multiply_high(*args)
+            gpu, "_multiply_high", lambda word, factor, layout: bits.scale(word, factor)
         )
         monkeypatch.setattr(gpu, "_store_within", interpret_store)
     return request.param
@@ -122,7 +122,7 @@ def test_the_gpu_kernel_stores_the_same_stream(key, name, shape, kept, design):
 def test_the_tpu_builds_the_upper_half_of_a_product(key, factor):
     words = np.r_[np.uint32([0, 0xFFFF, 2**32 - 1]), jax.random.bits(key, (1000,))]
     expected = [int(word) * factor >> 32 for word in words]
-    np.testing.assert_array_equal(tpu._multiply_high(jnp.asarray(words), factor), expected)
+    np.testing.assert_array_equal(tpu._multiply(jnp.asarray(words), factor)[0], expected)
 
 
 def test_vmap_and_grad(key, name):

@@ -1,16 +1,20 @@
 """The choice among the back ends."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Literal, TypeVar, get_args
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.backend import get_default_device
 
 from dirwrap._mesh import traced_mesh
+from dirwrap.sampling.backends import sticks
 from dirwrap.sampling.backends.sharding import over_devices
+from dirwrap.sampling.backends.xla_tile import any_across_vmap, in_branch
 from dirwrap.sampling.simplex import Request
 from dirwrap.sampling.statistics import Summand, Terms
 
@@ -23,7 +27,7 @@ StoringImplementation = Literal["xla", "mosaic_gpu"]
 _MODULES = {"xla": "xla", "sticks": "sticks", "mosaic_gpu": "gpu", "mosaic_tpu": "tpu"}
 _HOPPER = 9.0  # its CUDA compute capability
 _NEWEST_CHECKED_JAX = (0, 12)  # Pallas is experimental, and each release has changed it
-_MOST_AUTOMATIC_CLASSES = 2048  # beyond this the kernel's tables spill, and XLA catches up
+_MOST_AUTOMATIC_CLASSES = 2048  # beyond this the kernel's coefficients spill, and XLA catches up
 
 
 def check(implementation: Implementation | None, *, stored: bool) -> None:
@@ -44,7 +48,25 @@ def draws(implementation: Implementation | None, request: Request, kept: int) ->
 
 def totals(implementation: Implementation | None, summand: Summand, request: Request) -> Terms:
     """Each term of `summand` summed over the draws, `[rows, classes]`."""
-    return _run(implementation, lambda module, part: module.totals(summand, part), request)
+
+    def on(name: Implementation | None) -> Terms:
+        return _run(name, lambda module, part: module.totals(summand, part), request)
+
+    if implementation is not None or not sticks.might_pay(summand, request):
+        return on(implementation)
+    return lax.platform_dependent(
+        cpu=lambda: _either(sticks.pays(request), lambda: on("sticks"), lambda: on("xla")),
+        default=lambda: on(None),
+    )
+
+
+def _either(condition: Array, first: Callable[[], Terms], second: Callable[[], Terms]) -> Terms:
+    """`lax.cond`, except that under `vmap` it still skips a branch that no copy takes."""
+    return jax.tree.map(
+        functools.partial(jnp.where, condition),
+        in_branch(first, any_across_vmap(condition)),
+        in_branch(second, any_across_vmap(~condition)),
+    )
 
 
 def _run(

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
@@ -59,12 +60,15 @@ class _GpuTile(kernel.KernelTile):
     @property
     def using(self) -> Instructions:
         return Instructions(
-            multiply_high=functools.partial(_multiply_high, layout=self.layout),
+            multiply=self._multiply,
             # There is no `sqrt` in jax 0.10. This is NaN at 0, where `gamma.deviate` discards it.
             sqrt=lambda x: x * lax.rsqrt(x),
             rough_log2=lambda x: gamma.LOG2_E * jnp.log(x),
             exp2=lax.exp2,
         )
+
+    def _multiply(self, word: Array, factor: int) -> tuple[Array, Array]:
+        return _multiply_high(word, factor, self.layout), word * np.uint32(factor)
 
     def share(self, compute: Callable[[], T]) -> Callable[[], T]:
         # Otherwise the compiler moves each coefficient's last product into the loop.
@@ -157,8 +161,8 @@ def _within_grid(launch: Callable, copies: int = 1) -> Callable:
     return call
 
 
-def _multiply_high(word: Array, factor: int, *, layout: Any) -> Array:
-    """Pallas cannot lower `lax.mulhi`. This form becomes one wide multiplication."""
+def _multiply_high(word: Array, factor: int, layout: Any) -> Array:
+    """The upper half of a product. Pallas has no such operation, but the card does."""
     result = plgpu.ShapeDtypeStruct(word.shape, word.dtype, layout=layout)
 
     @plgpu.inline_mgpu(arg_types=(layout,), return_type=result)

@@ -27,6 +27,9 @@ _MOST_STICKS = 48  # at β = 1, one draw in 10⁹ would use more; its last stick
 _LOG_NEGLIGIBLE = -24
 _DRAWS_AT_ONCE = 1024
 _ENTRIES_AT_ONCE = 2**16
+# Measured, in units of the time that one class's gamma variate takes.
+_COST_OF_A_DRAW, _COST_OF_BETA = 60, 600
+_FEWEST_CLASSES, _FEWEST_DRAWS = 128, 16
 _IN_BOUNDS: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -39,9 +42,20 @@ class _Sticks(NamedTuple):
     log_remaining: Array
 
 
-def serves(summand: Summand) -> bool:
-    """Whether sticks can give this summand. A gradient is one that they cannot."""
-    return summand.from_points_and_votes is not None
+def might_pay(summand: Summand, request: Request) -> bool:
+    """Whether `pays` could hold for this summand and these shapes, and so is worth compiling."""
+    num_samples, _, num_classes = request.shape
+    enough = num_classes >= _FEWEST_CLASSES and num_samples >= _FEWEST_DRAWS
+    return enough and summand.from_points_and_votes is not None
+
+
+def pays(request: Request) -> Array:
+    """Whether sticks are valid for every row, and on a CPU faster than a variate for each class."""
+    beta = request.parameters.alpha.sum(axis=1)
+    # With few draws, several rows break their sticks together, and wait for the largest β.
+    typical = beta.mean() if request.num_samples > _DRAWS_AT_ONCE // 2 else beta.max()
+    cost = _COST_OF_A_DRAW + _COST_OF_BETA * typical
+    return (beta.max() <= _LARGEST_TOTAL) & (cost < request.shape[-1])
 
 
 def totals(summand: Summand, request: Request) -> Terms:

@@ -28,7 +28,7 @@ _FEW_ROWS = 512
 class _TpuTile(kernel.KernelTile):
     @property
     def using(self) -> Instructions:
-        return Instructions(multiply_high=_multiply_high)
+        return Instructions(multiply=_multiply)
 
     def index(self, axis: int) -> Array:
         return lax.broadcasted_iota(jnp.int32, self.shape, self.order.index(axis))
@@ -37,13 +37,13 @@ class _TpuTile(kernel.KernelTile):
         return jnp.broadcast_to(reduce(x, self.order.index(CLASSES), keepdims=True), self.shape)
 
 
-def _multiply_high(word: Array, factor: int) -> Array:
+def _multiply(word: Array, factor: int) -> tuple[Array, Array]:
     """A TPU keeps only the lower half of a product, so this multiplies 16 bits at a time."""
     high, low = word >> 16, word & 0xFFFF
     factor_high, factor_low = map(np.uint32, divmod(factor, 2**16))
     middle = high * factor_low + ((low * factor_low) >> 16)
     carried = (low * factor_high + (middle & 0xFFFF)) >> 16
-    return high * factor_high + (middle >> 16) + carried
+    return high * factor_high + (middle >> 16) + carried, word * np.uint32(factor)
 
 
 def totals(summand: Summand, request: Request) -> Terms:

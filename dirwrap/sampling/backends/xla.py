@@ -82,11 +82,17 @@ def _totals(summand: Summand, request: Request, tile: XlaTile) -> Terms:
 
 def tangent(request: Request, points: Array, tangents: tuple[Array, ...]) -> Array:
     """How `points`, the result of `draws`, move with α and, if there is one, the floor."""
-    tile = XlaTile(*request.shape[:2], (DRAWS, ROWS, CLASSES))
-    parts, _ = _components(tile, request, jnp.uint32(0), sloped=True)
-    slopes = simplex.draw(tile, parts, _draw_index(tile, jnp.uint32(0))).slopes
-    moves = [slope * tile.arrange(change) for slope, change in zip(slopes, tangents, strict=True)]
-    return simplex.softmax_derivative(tile, points, functools.reduce(jnp.add, moves))
+
+    def run(on_cpu: bool) -> Array:
+        tile = XlaTile(*request.shape[:2], (DRAWS, ROWS, CLASSES), on_cpu=on_cpu)
+        parts, _ = _components(tile, request, jnp.uint32(0), sloped=True)
+        slopes = simplex.draw(tile, parts, _draw_index(tile, jnp.uint32(0))).slopes
+        moves = (
+            slope * tile.arrange(change) for slope, change in zip(slopes, tangents, strict=True)
+        )
+        return simplex.softmax_derivative(tile, points, functools.reduce(jnp.add, moves))
+
+    return lax.platform_dependent(cpu=lambda: run(True), default=lambda: run(False))
 
 
 def _components(

@@ -60,7 +60,7 @@ class XlaTile:
     def _reduce(self, combine: Callable, reduce: Callable, x: Array, over: int) -> Array:
         axis = self.order.index(over)
         if x.shape[axis] > _LONGEST_UNROLLED or over == self.order[-1]:
-            return reduce(lax.optimization_barrier(x), axis, keepdims=True)
+            return reduce(x, axis, keepdims=True)
         # Written out, a short reduction is elementwise, and fuses and vectorises as such.
         slices = [lax.index_in_dim(x, i, axis) for i in range(x.shape[axis])]
         return functools.reduce(combine, slices)
@@ -71,10 +71,21 @@ class XlaTile:
     def stage_words(self, compute: Pair) -> Pair:
         if not self.on_cpu:
             return compute  # integers never round, so XLA may fuse them as it likes
-        # A CPU loop has a single output. A complex one carries both words, bit for bit.
         cast = lax.bitcast_convert_type
-        packed = self.stage(lambda: lax.complex(*(cast(x, jnp.float32) for x in compute())))
-        return lambda: (cast(packed.real, jnp.uint32), cast(packed.imag, jnp.uint32))
+
+        # A CPU loop has a single output, and a complex one carries two words bit for bit. They are
+        # mixed so that each needs both parts: a loop that skips one part ends in slow scalar steps.
+        def pack() -> Array:
+            first, second = compute()
+            parts = first + second, first + 2 * second
+            return lax.complex(*(cast(part, jnp.float32) for part in parts))
+
+        def unpack() -> tuple[Array, Array]:
+            real, imaginary = cast(packed.real, jnp.uint32), cast(packed.imag, jnp.uint32)
+            return 2 * real - imaginary, imaginary - real
+
+        packed = self.stage(pack)
+        return unpack
 
     def share(self, compute: Callable[[], T]) -> Callable[[], T]:
         if self.single_draw:
@@ -84,7 +95,7 @@ class XlaTile:
 
     def split(self, compute: Callable[[], Array], *, if_: Array | bool = True) -> Array:
         # A core overlaps more passes of a short loop than of a long one.
-        return _in_branch(compute, if_) if self.on_cpu else compute()
+        return in_branch(compute, if_) if self.on_cpu else compute()
 
     def anywhere(self, mask: Array) -> Array | bool:
         # An accelerator would wait for the host to choose a branch.
@@ -95,14 +106,14 @@ def stage(compute: Callable[[], Array], *, on_cpu: bool) -> Array:
     """`compute()`, held in memory so that XLA works it out only once."""
     # A value computed twice may round in two ways, and then differ from its own maximum. On a CPU,
     # XLA fuses a producer into each of its consumers even across `optimization_barrier`.
-    return _in_branch(compute, True) if on_cpu else lax.optimization_barrier(compute())
+    return in_branch(compute, True) if on_cpu else lax.optimization_barrier(compute())
 
 
-def _in_branch(compute: Callable[[], Array], condition: Array | bool) -> Array:
+def in_branch(compute: Callable[[], T], condition: Array | bool) -> T:
     """`compute()` if the condition holds, and zeros if not. XLA never fuses across a branch."""
     compute = jax.jit(compute, inline=True)
-    result = compute.eval_shape()
-    return lax.cond(lax.optimization_barrier(condition), compute, lambda: jnp.zeros_like(result))
+    zeros = functools.partial(jax.tree.map, jnp.zeros_like, compute.eval_shape())
+    return lax.cond(lax.optimization_barrier(condition), compute, zeros)
 
 
 @jax.custom_batching.custom_vmap
