@@ -15,8 +15,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import dirwrap
-from dirwrap.sampling import backends, bits
+from dirwrap.sampling import backends
 from dirwrap.sampling.backends import gpu, gpu_plan, kernel, tpu
+from dirwrap.sampling.elementary import PORTABLE
 from dirwrap.sampling.simplex import Parameters, Request
 from dirwrap.sampling.statistics import Gradient, Point
 
@@ -62,9 +63,7 @@ def name(request, monkeypatch):
             plgpu, "broadcasted_iota", lambda *args, layout: lax.broadcasted_iota(*args)
         )
         monkeypatch.setattr(gpu, "_load", lambda ref, layout: ref[...])
-        monkeypatch.setattr(
-            gpu, "_multiply_high", lambda word, factor, layout: bits.scale(word, factor)
-        )
+        monkeypatch.setattr(gpu, "_multiply", lambda *args, layout: PORTABLE.multiply(*args))
         monkeypatch.setattr(gpu, "_store_within", interpret_store)
     return request.param
 
@@ -166,7 +165,7 @@ def test_invalid_rows_and_tied_votes_ignore_the_padding(key, name):
 
 
 def test_every_gpu_layout_gives_a_thread_its_share_of_one_row():
-    blocks = [gpu._GpuTile.of(threads, classes=7) for threads in gpu_plan.divisions(7)]
+    blocks = [gpu._GpuTile.of(threads, classes=7) for threads in gpu_plan.divisions(7, "independent")]
     assert {block.class_threads for block in blocks} == {1, 2, 4, 8, 16, 32, 128}
     for block in blocks:
         registers = block.layout.to_mgpu().registers_shape(block.shape)

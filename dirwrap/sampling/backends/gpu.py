@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
@@ -60,15 +59,12 @@ class _GpuTile(kernel.KernelTile):
     @property
     def using(self) -> Instructions:
         return Instructions(
-            multiply=self._multiply,
+            multiply=functools.partial(_multiply, layout=self.layout),
             # There is no `sqrt` in jax 0.10. This is NaN at 0, where `gamma.deviate` discards it.
             sqrt=lambda x: x * lax.rsqrt(x),
             rough_log2=lambda x: gamma.LOG2_E * jnp.log(x),
             exp2=lax.exp2,
         )
-
-    def _multiply(self, word: Array, factor: int) -> tuple[Array, Array]:
-        return _multiply_high(word, factor, self.layout), word * np.uint32(factor)
 
     def share(self, compute: Callable[[], T]) -> Callable[[], T]:
         # Otherwise the compiler moves each coefficient's last product into the loop.
@@ -90,7 +86,7 @@ class _GpuTile(kernel.KernelTile):
 
 def draws(request: Request, kept: int) -> Array:
     """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
-    plan = gpu_plan.plan(Size(*request.shape), stored=True)
+    plan = gpu_plan.plan(Size(*request.shape), request.design, stored=True)
 
     def store_draws(stream: Stream, layout: Any, out_ref: Any) -> None:
         def store(_: None, first_draw: Array, draw: simplex.Draw) -> None:
@@ -104,7 +100,7 @@ def draws(request: Request, kept: int) -> Array:
 
 def totals(summand: Summand, request: Request) -> Terms:
     """Each term of `summand` summed over the draws, `[rows, classes]`."""
-    plan = gpu_plan.plan(Size(*request.shape), stored=False)
+    plan = gpu_plan.plan(Size(*request.shape), request.design, stored=False)
 
     def store_totals(stream: Stream, layout: Any, *out_refs: Any) -> None:
         for out_ref, total in zip(out_refs, stream.totals(summand), strict=True):
@@ -161,14 +157,14 @@ def _within_grid(launch: Callable, copies: int = 1) -> Callable:
     return call
 
 
-def _multiply_high(word: Array, factor: int, layout: Any) -> Array:
-    """The upper half of a product. Pallas has no such operation, but the card does."""
-    result = plgpu.ShapeDtypeStruct(word.shape, word.dtype, layout=layout)
+def _multiply(word: Array, factor: int, *, layout: Any) -> tuple[Array, Array]:
+    """Both halves of a product. Pallas has no such operation, but to the card it is just one."""
+    half = plgpu.ShapeDtypeStruct(word.shape, word.dtype, layout=layout)
 
-    @plgpu.inline_mgpu(arg_types=(layout,), return_type=result)
-    def multiply(_: Any, array: Any) -> Any:
-        wide = array.astype(ir.IntegerType.get_signless(64), is_signed=False)
-        return ((wide * factor) >> 32).astype(array.mlir_dtype, is_signed=False)
+    @plgpu.inline_mgpu(arg_types=(layout,), return_type=(half, half))
+    def multiply(_: Any, array: Any) -> tuple:
+        product = array.astype(ir.IntegerType.get_signless(64), is_signed=False) * factor
+        return tuple(x.astype(array.mlir_dtype, is_signed=False) for x in (product >> 32, product))
 
     return multiply(word)
 

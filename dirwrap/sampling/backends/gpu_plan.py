@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dirwrap.sampling.backends.kernel import Size, pieces
+from dirwrap.sampling.designs import Design
 
 THREADS, WARPS = 128, 4
 _PROCESSORS = 132  # an H100's
 # Whole waves, whether the registers let two or three blocks run at once. Sums pay for each block
 # in scratch; stored draws do not, and end more evenly with many short ones.
 _BLOCKS_A_PROCESSOR, _STORING_BLOCKS_A_PROCESSOR = 6, 24
-_CLASSES_A_THREAD = 7  # with more, too few threads fit in a processor's registers
+# With more, too few threads fit in a processor's registers. A lattice keeps more for each class.
+_CLASSES_A_THREAD = {"independent": 7, "lattice": 5}
 
 
 class Plan(NamedTuple):
@@ -22,7 +24,7 @@ class Plan(NamedTuple):
     splits: int
 
 
-def plan(problem: Size, *, stored: bool) -> Plan:
+def plan(problem: Size, design: Design, *, stored: bool) -> Plan:
     """The plan that should be fastest, for draws that are `stored` or else summed."""
     blocks = _PROCESSORS * (_STORING_BLOCKS_A_PROCESSOR if stored else _BLOCKS_A_PROCESSOR)
 
@@ -40,13 +42,13 @@ def plan(problem: Size, *, stored: bool) -> Plan:
         if not stored:
             yield Plan(threads, 1)
 
-    return min((one for threads in divisions(problem.classes) for one in plans(threads)), key=cost)
+    return min((one for threads in divisions(problem.classes, design) for one in plans(threads)), key=cost)
 
 
-def divisions(classes: int) -> Iterator[Size]:
+def divisions(classes: int, design: Design) -> Iterator[Size]:
     """Every division of the threads whose coefficients fit in registers, or else comes closest."""
     for threads in map(Size._make, itertools.product([2**i for i in range(8)], repeat=3)):
-        fits = pieces(classes, threads.classes) <= _CLASSES_A_THREAD or threads.classes == THREADS
+        fits = pieces(classes, threads.classes) <= _CLASSES_A_THREAD[design] or threads.classes == THREADS
         # A reduction across warps goes through shared memory, so all four help with it or none.
         whole_warps = max(threads.draws, threads.rows) >= WARPS or threads.classes == THREADS
         if math.prod(threads) == THREADS and fits and whole_warps:
