@@ -9,6 +9,7 @@ from scipy import special
 from dirwrap._checks import InputError
 from dirwrap.assessment.pool import require_count
 from dirwrap.sampling.api import sample_beta
+from dirwrap.sampling.request import Design
 
 
 class Interval(NamedTuple):
@@ -33,9 +34,10 @@ class Beta(NamedTuple):
         """The exact interval that leaves `(1 - mass) / 2` on each side."""
         return Interval(*(self.offset + special.betaincinv(self.a, self.b, q) for q in tails(mass)))
 
-    def sample(self, key: Array, num_samples: int) -> np.ndarray:
-        """Draws, `[num_samples, *batch]`."""
-        draws = sample_beta(key, self.a, self.b, require_count("num_samples", num_samples))
+    def sample(self, key: Array, num_samples: int, *, design: Design = "independent") -> np.ndarray:
+        """Draws, `[num_samples, *batch]`. Averages over a `"lattice"` of them have less error."""
+        count = require_count("num_samples", num_samples)
+        draws = sample_beta(key, self.a, self.b, count, design=design)
         return np.asarray(draws) + np.asarray(self.offset, np.float32)
 
     def select(self, groups: int | np.ndarray) -> "Beta":

@@ -66,7 +66,7 @@ def rank_groups(
     parts = -(-require_count("num_samples", num_samples) * size // _DRAWS_AT_ONCE)
     length = -(-num_samples // parts)
     counts = np.zeros(size**2, np.int32)
-    batches = (sample_beta(k, a, b, length) for k in jax.random.split(key, parts))
+    batches = (sample_beta(k, a, b, length, design="lattice") for k in jax.random.split(key, parts))
     # Asking for the next batch early lets JAX draw it while NumPy sorts this one.
     for part, (draws, _) in enumerate(itertools.pairwise(itertools.chain(batches, [None]))):
         wanted = np.asarray(draws)[: max(num_samples - part * length, 0)]

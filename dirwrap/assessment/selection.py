@@ -56,8 +56,9 @@ class Clock(NamedTuple):
     step: Array
 
     def words(self, stream: int, count: int) -> tuple[Array, Array]:
-        counter = lax.iota(jnp.uint32, count)
-        return bits.philox(self.seed, counter, self.step * len(_STREAMS) + stream)
+        return bits.philox(
+            self.seed, self.step * len(_STREAMS) + stream, lax.iota(jnp.uint32, count)
+        )
 
     def uniform(self, stream: int, count: int) -> Array:
         return bits.uniform(self.words(stream, count)[0])

@@ -13,8 +13,7 @@ from dirwrap._jit import wide_jit
 from dirwrap._mesh import rows_follow
 from dirwrap.sampling import backends, derivatives
 from dirwrap.sampling.backends import Implementation, StoringImplementation
-from dirwrap.sampling.designs import Design
-from dirwrap.sampling.simplex import Parameters, Request
+from dirwrap.sampling.request import Design, Parameters, Request
 from dirwrap.sampling.statistics import Point, Statistic, Terms
 
 PAPER_LOG_FLOOR = -87.3365
@@ -44,8 +43,7 @@ def sample_dirichlet(
 ) -> Array:
     """Draw `softmax(max(log G, log_floor))`, where `G_c ~ Gamma(alpha_c)`.
 
-    Draws are differentiable along their path in `alpha` and `log_floor`, in both modes. More
-    draws from one key extend the earlier ones.
+    Draws are differentiable along their path in `alpha` and `log_floor`, in both modes.
 
     Args:
         key: A JAX random key.
@@ -53,6 +51,9 @@ def sample_dirichlet(
             row with a negative or NaN entry is NaN, and so is an all-zero row without a floor.
         num_samples: The number of draws. Static under `jit`.
         log_floor: Broadcasts to `alpha`. `None` gives the exact Dirichlet distribution.
+        design: With `"independent"`, more draws from one key extend the earlier ones. With
+            `"lattice"`, each draw has the same distribution, but a row's draws avoid each other,
+            so that an average over all of them has less error. Static under `jit`.
         implementation: `"xla"`, or `"mosaic_gpu"` for the same draws from one GPU kernel. `None`
             takes the kernel on an H100, and XLA elsewhere. Static under `jit`.
 
@@ -86,7 +87,9 @@ def sample_beta(
         key: A JAX random key.
         a, b: Concentrations that broadcast to `[*batch]`.
         num_samples: The number of draws. Static under `jit`.
-        implementation: As in `sample_dirichlet`.
+        design: `"independent"`, or `"lattice"` for draws that avoid each other, and so give an
+            average with less error. Static under `jit`.
+        implementation: `"xla"`, `"mosaic_gpu"`, or `None` for the faster. Static under `jit`.
 
     Returns:
         Float32 draws, `[num_samples, *batch]`.
@@ -112,14 +115,26 @@ def dirichlet_mean(
     design: Design = "lattice",
     implementation: Implementation | None = None,
 ) -> Array:
-    """The mean of `sample_dirichlet`'s draws, `[*batch, C]`, in memory that ignores their number.
+    """The mean of `sample_dirichlet`'s draws, in memory that does not grow with their number.
 
-    It takes the same arguments. The gradient draws again instead of storing, and exists in
-    reverse mode only (`grad`, `vjp`, `jacrev`).
+    The gradient draws again instead of storing, and exists in reverse mode only (`grad`, `vjp`,
+    `jacrev`). Both are unbiased.
 
-    `implementation` has two more choices here. `"mosaic_tpu"` makes the same draws in one TPU
-    kernel. `"sticks"` makes other draws of the same distribution, on a CPU far faster with
-    hundreds of classes; it gives NaN for a row whose α sums to more than 1.
+    Args:
+        key: A JAX random key.
+        alpha: Concentrations, `[*batch, C]`. A row with a negative or NaN entry is NaN.
+        num_samples: The number of draws. Static under `jit`.
+        log_floor: Broadcasts to `alpha`. `None` gives the exact Dirichlet distribution.
+        design: `"lattice"` spreads a row's draws evenly, which gives less error in less time than
+            `"independent"`. Static under `jit`.
+        implementation: `"xla"`, `"mosaic_gpu"` and `"mosaic_tpu"` make the same draws. `"sticks"`
+            makes others of the same distribution, at a cost that ignores the number of classes,
+            and gives NaN for a row whose α sums to more than 1. `None` takes the GPU kernel on an
+            H100, sticks on a CPU where they are valid and faster, and otherwise XLA. Static under
+            `jit`.
+
+    Returns:
+        Float32 means, `[*batch, C]`.
 
     Example:
         >>> alpha = 0.01 * jnp.array([1.0, 0.0, 0.0])
@@ -127,16 +142,7 @@ def dirichlet_mean(
         >>> print(f"{mean[0]:.2f} {mean[1]:.2f}")
         0.72 0.14
     """
-    (mean,) = average(
-        Point(),
-        key,
-        alpha,
-        num_samples,
-        log_floor=log_floor,
-        design=design,
-        implementation=implementation,
-    )
-    return mean
+    return average(Point(), key, alpha, num_samples, log_floor, design, implementation)[0]
 
 
 @wide_jit("num_samples", "design", "implementation")
@@ -161,16 +167,10 @@ def dirichlet_scores(
         >>> print(scores.entropy.round(2), scores.variation_ratio.round(2))
         0.69 0.5
     """
-    mean, votes = average(
-        Point(with_vote=True),
-        key,
-        alpha,
-        num_samples,
-        log_floor=log_floor,
-        design=design,
-        implementation=implementation,
+    statistic = Point(with_vote=True)
+    return summarise(
+        *average(statistic, key, alpha, num_samples, log_floor, design, implementation)
     )
-    return summarise(mean, votes)
 
 
 def summarise(mean: Array, votes: Array) -> DirichletScores:
@@ -185,7 +185,6 @@ def average(
     key: Array,
     alpha: ArrayLike,
     num_samples: int,
-    *,
     log_floor: ArrayLike | None = None,
     design: Design = "lattice",
     implementation: Implementation | None = None,

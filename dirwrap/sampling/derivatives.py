@@ -9,7 +9,7 @@ from jax import Array
 
 from dirwrap.sampling import backends
 from dirwrap.sampling.backends import Implementation, xla
-from dirwrap.sampling.simplex import Parameters, Request
+from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Gradient, Statistic, Terms
 
 

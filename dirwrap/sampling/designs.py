@@ -5,15 +5,14 @@ of that draw. Only the way in which a component's draws relate to each other dif
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from dirwrap.sampling import bits, lattice
+from dirwrap.sampling.request import Request
 from dirwrap.sampling.tile import Pair, Tile
-
-Design = Literal["independent", "lattice"]
 
 
 class Independent(NamedTuple):
@@ -55,23 +54,23 @@ Source = Independent | Lattice
 
 def source(
     tile: Tile,
-    design: Design,
-    seed: bits.Seed,
+    request: Request,
+    row: Array,
     counter: Array,
-    num_samples: int,
     positions: Callable[[], Sequence[Array]],
 ) -> Source:
-    """The source of the components with these counters.
+    """The source of the components with these counters, in these rows of the whole problem.
 
     For a lattice, `positions()` places each of the two words among the coordinates of its row. The
     first few positions get the best generators, and no two words of a row may share one of those.
     """
-    hashed = Independent(seed, counter)
-    if design == "independent" or not lattice.is_worthwhile(num_samples):
+    hashed = Independent(request.seed, counter)
+    if request.design == "independent" or not lattice.is_worthwhile(request.num_samples):
         return hashed
     shifts, choices = (hashed.words(tile, jnp.uint32(index))() for index in range(2))
+    row_word, _ = Independent(request.seed, row).words(tile, jnp.uint32(2))()
     first, second = (
-        lattice.step(num_samples, position, choice, tile.using)
+        lattice.step(request.num_samples, position, choice, row_word, tile.using)
         for position, choice in zip(positions(), choices, strict=True)
     )
     # Two equal, tiny α share a draw only where their second uniforms nearly tie. That is a thin

@@ -19,7 +19,7 @@ from dirwrap.sampling.elementary import Instructions
 _FEWEST_GENERATORS = 3
 _MOST_SEARCHED = 20
 _MOST_SEARCHED_POINTS = 2**17
-_LARGEST_SEARCH = 2**21  # candidates times points, which takes about 50 ms
+_LARGEST_SEARCH = 2**22  # candidates times points, which takes about 0.1 s
 
 
 def is_worthwhile(num_points: int) -> bool:
@@ -33,14 +33,16 @@ def searched_generators(num_points: int) -> tuple[int, ...]:
 
     Each in turn minimises the variance for functions whose Fourier coefficients fall as 1/h, as
     those of a jump do (the component-by-component construction). A huge lattice gets none: the
-    search would be slow, and two random generators are hardly ever tied together.
+    search would be slow, and its random generators are seldom tied together.
     """
     if num_points > _MOST_SEARCHED_POINTS:
         return ()
     # Points m and M - m mirror each other, and so do generators z and M - z.
     half = np.arange(1, num_points // 2 + 1)
     candidates = half[np.gcd(half, num_points) == 1]
-    candidates = candidates[:: math.ceil(len(candidates) * len(half) / _LARGEST_SEARCH)]
+    if len(candidates) > (affordable := _LARGEST_SEARCH // len(half)):
+        # Evenly spaced ones would be tied together, and NumPy's random streams may change.
+        candidates = candidates[np.argsort(candidates**3 % 1_000_003, kind="stable")[:affordable]]
     fraction = candidates[:, None] * half % num_points / num_points
     kernel = 2 * np.pi**2 * (fraction**2 - fraction + 1 / 6)
     product = np.where(2 * half == num_points, 1.0, 2.0)
@@ -59,21 +61,31 @@ def searched_generators(num_points: int) -> tuple[int, ...]:
     return tuple(candidates[chosen].tolist())
 
 
-def step(num_points: int, position: Array, word: Array, using: Instructions) -> Array:
-    """`2³²·z / M` for the searched generator at `position`, or beyond them, for a random one."""
-    generator = _random_generator(num_points, word, using)
+def step(
+    num_points: int, position: Array, own_word: Array, row_word: Array, using: Instructions
+) -> Array:
+    """`2³²·z / M` for the searched generator at `position`, or beyond them, for a random one.
+
+    A row's searched generators are all multiplied by a random one. That keeps the row's points
+    and changes their order, so that two rows are not tied together draw by draw.
+    """
+
+    def product(generator: Array, factor: int) -> Array:
+        whole, fraction = divmod(2**64 * factor // num_points, 2**32)
+        return generator * np.uint32(whole) + bits.scale(generator, fraction, using=using)
+
+    chosen = product(_random_generator(num_points, own_word, using), 1)
+    order = _random_generator(num_points, row_word, using)
     for index, searched in enumerate(searched_generators(num_points)):
-        generator = jnp.where(position == index, np.uint32(searched), generator)
-    whole, fraction = divmod(2**64 // num_points, 2**32)
-    # An odd step never repeats a word, however many points there are.
-    return (generator * np.uint32(whole) + bits.scale(generator, fraction, using=using)) | 1
+        chosen = jnp.where(position == index, product(order, searched), chosen)
+    return chosen | 1  # an odd step never repeats a word, however many points there are
 
 
 def _random_generator(num_points: int, word: Array, using: Instructions) -> Array:
-    """Uniform over the generators: it has a random remainder, other than 0, by each prime of M."""
+    """Uniform over the generators, modulo M: by each prime of M, it has any remainder but 0."""
     primes = _prime_factors(num_points)
     period = math.prod(primes)
-    generator = np.uint32(sum(period // prime for prime in primes))
+    generator = 0 * word + np.uint32(sum(period // prime for prime in primes))
     digits = [(prime - 1, period // prime) for prime in primes] + [(num_points // period, period)]
     for base, place in digits:
         if base > 1:

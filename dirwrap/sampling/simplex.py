@@ -4,18 +4,16 @@ Every back end runs these functions on tiles of its own shape. They use only ope
 Mosaic GPU and Pallas TPU all lower, and reach the class axis through a `Tile`.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from dirwrap.sampling import bits, designs, gamma, lattice
-from dirwrap.sampling.designs import Design
 from dirwrap.sampling.elementary import log2_complement
+from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.tile import Tile
 
 _MOST_LEADERS = 10
@@ -23,39 +21,6 @@ _MOST_LEADERS = 10
 # corners, on which all its draws land, and leaves ten digits above `gamma.SMALLEST_ALPHA`.
 _SMALLEST_LARGEST_ALPHA = 1e10 * gamma.SMALLEST_ALPHA
 _SMALLEST_NORMAL = 2.0**-126
-
-
-class Parameters(NamedTuple):
-    """Float32 values, one for each class of each row."""
-
-    alpha: Array
-    log_floor: Array | None
-    operands: tuple[Array, ...] = ()  # whatever else a statistic reads, such as cotangents
-
-    def expanded(self) -> "Parameters":
-        """With a row of floors for each row of α, where they had shared one."""
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, self.alpha.shape), self)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """What a back end is asked to sample. α is `[rows, classes]`, and the rest broadcast to it.
-
-    Class `c` of row `r` has the counter `(first_row + r) * classes + c`, so the stream does not
-    depend on the back end, the tiling or the sharding.
-    """
-
-    seed: bits.Seed
-    first_row: Array
-    parameters: Parameters
-    num_samples: int = dataclasses.field(metadata={"static": True})
-    design: Design = dataclasses.field(metadata={"static": True})
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The numbers of draws, rows and classes."""
-        return (self.num_samples, *self.parameters.alpha.shape)
 
 
 class Components(NamedTuple):
@@ -93,9 +58,9 @@ def components(
     unit = largest + 1
     floor = None if own.log_floor is None else gamma.LOG2_E * (own.log_floor - jnp.log(unit))
 
-    counter = (request.first_row + row) * num_classes + column
+    row += request.first_row
     positions = functools.partial(_lattice_positions, tile, alpha, column, num_samples, num_classes)
-    source = designs.source(tile, request.design, request.seed, counter, num_samples, positions)
+    source = designs.source(tile, request, row, row * num_classes + column, positions)
     variate = tile.share(lambda: gamma.coefficients(alpha, unit))
     slope = tile.share(lambda: gamma.slope_coefficients(alpha)) if sloped else None
     return Components(source, variate, slope, floor, tile.anywhere(gamma.is_boosted(alpha)))

@@ -11,7 +11,7 @@ from dirwrap._checks import InputError
 from dirwrap._jit import wide_jit
 from dirwrap._mesh import rows_follow
 from dirwrap.sampling.api import PAPER_LOG_FLOOR, dirichlet_mean
-from dirwrap.sampling.designs import Design
+from dirwrap.sampling.request import Design
 
 # Keeps the loss finite where neither the black box nor a single draw gives the label any mass.
 _SMALLEST_MEAN = 1e-12

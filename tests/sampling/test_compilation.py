@@ -1,5 +1,6 @@
 """Full compiles for NVIDIA cards, with no card. `make compile` installs the compiler they need."""
 
+import functools
 import os
 import re
 
@@ -54,10 +55,9 @@ def t4():
     return cards(T4)
 
 
-def mean(key, alpha, num_samples, implementation):
-    return dirwrap.dirichlet_mean(
-        key, alpha, num_samples, log_floor=dirwrap.PAPER_LOG_FLOOR, implementation=implementation
-    )
+def mean(key, alpha, num_samples, implementation, design="lattice"):
+    options = {"log_floor": dirwrap.PAPER_LOG_FLOOR, "design": design}
+    return dirwrap.dirichlet_mean(key, alpha, num_samples, implementation=implementation, **options)
 
 
 def draws(key, alpha, num_samples, implementation):
@@ -100,6 +100,7 @@ def count(compiled, pattern):
     ("operation", "shape", "samplers", "others", "scratch"),
     [
         (mean, (ROWS, 10), 1, 3, 0.5e6),
+        (functools.partial(mean, design="independent"), (ROWS, 10), 1, 3, 0.5e6),
         (scores, (1, 1000), 1, 7, 7e6),
         (value_and_gradient, (ROWS, 100), 2, 9, 30e6),
     ],

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import dirwrap
 from dirwrap import PAPER_LOG_FLOOR
+from tests.sampling.checks import assert_beta, assert_mean, assert_uncorrelated
 
 DRAWS = 200_000
 ALPHAS = np.array(
@@ -21,24 +22,6 @@ ALPHAS = np.array(
     ],
     np.float32,
 )
-
-
-def assert_mean(values, expected):
-    values = np.asarray(values, np.float64)
-    error = np.abs(values.mean(axis=0) - expected)
-    np.testing.assert_array_less(error, 5 * values.std(axis=0) / np.sqrt(len(values)) + 1e-7)
-
-
-def assert_beta(values, a, b):
-    """Kolmogorov-Smirnov, over the range in which float32 can tell draws from 0 and 1."""
-    values = np.sort(np.asarray(values, np.float64))
-    inside = (values > 1e-30) & (values < 1 - 1e-5)
-    gap = np.abs(stats.beta.cdf(values, a, b) - (np.arange(len(values)) + 0.5) / len(values))
-    assert stats.kstwo.sf(gap[inside].max(), len(values)) > 1e-4
-
-
-def assert_uncorrelated(first, second):
-    assert abs(stats.pearsonr(np.float64(first), np.float64(second))[0]) < 5 / np.sqrt(len(first))
 
 
 @pytest.fixture(scope="module")
@@ -94,12 +77,22 @@ def test_beta(key):
     assert not (values[:, 3] == 0.5).any()
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e-12, 1e-4])
+@pytest.mark.parametrize("scale", [1e-37, 1e-30, 1e-12, 1e-4])
 def test_tiny_concentrations_pick_a_corner_in_proportion(key, scale):
     shares = np.array([[0.25, 0.25, 0.25, 0.25], [0.1, 0.2, 0.3, 0.4]])
     points = np.asarray(dirwrap.sample_dirichlet(key, 4 * scale * shares, DRAWS))
     np.testing.assert_allclose(points.sum(axis=-1), 1, atol=1e-6)
     assert_mean(points, shares)
+
+
+def test_the_smallest_concentrations_keep_their_ratio(key, fused):
+    assert fused.mean(key, np.array([9e-37, 1e-37]), DRAWS)[0] == pytest.approx(0.9, abs=0.003)
+
+
+def test_a_class_with_one_part_in_a_hundred_million_gets_it(key, fused):
+    # It shows in about ten draws of a billion, and a lattice does not leave that to chance.
+    mean = fused.mean(key, np.array([1, 1e-8]), 10**9)
+    assert mean[1] == pytest.approx(1e-8, rel=0.3, abs=0)
 
 
 def test_zero_concentrations_give_exact_zeros(key):

@@ -22,6 +22,18 @@ def test_second_moment_and_its_derivative(key, differentiate):
     assert differentiate(moment)(1.0) == pytest.approx(-0.105, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("alpha", "num_samples", "transform"),
+    [([2, 3], 10_000, lambda f: f), ([2, 3], 10_000, jax.jit), ([0.3, 2, 3], 50_000, lambda f: f)],
+    ids=["eager", "jit", "boosted"],
+)
+def test_hessian_of_the_draws(key, alpha, num_samples, transform):
+    # From a few thousand draws on, XLA in jax 0.10 miscompiles this if it may fuse the tangent.
+    alpha = jnp.float32(np.array(alpha))
+    ours = transform(jax.hessian(lambda a: mean_of_draws(key, a, num_samples)[0]))(alpha)
+    np.testing.assert_allclose(ours, jax.hessian(lambda a: a[0] / a.sum())(alpha), atol=1e-3)
+
+
 def test_jacobian_of_the_mean_is_analytic(key, fused):
     alpha = np.array([[0.05, 0.1, 0.2], [0.5, 1.0, 2.5], [300.0, 40.0, 900.0]], np.float32)
     gradient = jax.grad(lambda a: fused.mean(key, a, 2_000_000)[:, 0].sum())(alpha)

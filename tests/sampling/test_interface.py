@@ -135,6 +135,25 @@ def test_a_training_loop_may_scan_checkpoint_and_map_over_keys(key, fused):
     np.testing.assert_allclose(jax.jit(jax.grad(scanned))(alpha), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("classes", [3, 128], ids=["gamma variates", "sticks"])
+def test_a_lattice_works_inside_shard_map(key, classes):
+    mesh = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Auto,), devices=jax.devices()[:1])
+    alpha = jnp.full((2, classes), 1e-4)
+
+    def mean(alpha):
+        return dirwrap.dirichlet_mean(key, alpha, 20)
+
+    mapped = jax.shard_map(mean, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
+    np.testing.assert_allclose(jax.jit(mapped)(alpha), mean(alpha), atol=1e-6)
+
+
+def test_a_concentration_does_not_change_another_rows_draws(key):
+    # A tile skips the second uniform unless one of its α is small.
+    large, mixed = jnp.array([[2.0, 0.5], [3.0, 1.0]]), jnp.array([[2.0, 0.5], [3.0, 0.1]])
+    first, second = (dirwrap.sample_dirichlet(key, alpha, 50)[:, 0] for alpha in (large, mixed))
+    np.testing.assert_array_equal(first, second)
+
+
 def test_arrays_on_the_host_stay_there(key):
     host = jax.devices("cpu")[0]
     mean = dirwrap.dirichlet_mean(*jax.device_put((key, jnp.ones(3)), host), 30)

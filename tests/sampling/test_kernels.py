@@ -18,7 +18,7 @@ import dirwrap
 from dirwrap.sampling import backends
 from dirwrap.sampling.backends import gpu, gpu_plan, kernel, tpu
 from dirwrap.sampling.elementary import PORTABLE
-from dirwrap.sampling.simplex import Parameters, Request
+from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Gradient, Point
 
 KERNELS = {"mosaic_gpu": "cuda", "mosaic_tpu": "tpu"}
@@ -165,7 +165,9 @@ def test_invalid_rows_and_tied_votes_ignore_the_padding(key, name):
 
 
 def test_every_gpu_layout_gives_a_thread_its_share_of_one_row():
-    blocks = [gpu._GpuTile.of(threads, classes=7) for threads in gpu_plan.divisions(7, "independent")]
+    blocks = [
+        gpu._GpuTile.of(threads, classes=7) for threads in gpu_plan.divisions(7, "independent")
+    ]
     assert {block.class_threads for block in blocks} == {1, 2, 4, 8, 16, 32, 128}
     for block in blocks:
         registers = block.layout.to_mgpu().registers_shape(block.shape)

@@ -7,6 +7,7 @@ from scipy import stats
 
 import dirwrap
 from dirwrap import PAPER_LOG_FLOOR
+from tests.sampling.checks import assert_mean
 
 scores = functools.partial(dirwrap.dirichlet_scores, implementation="sticks")
 P = np.float32([0.5, 0.3, 0.15, 0.05, 0.0])
@@ -57,3 +58,25 @@ def test_the_gradient_is_that_of_gamma_draws(key):
         return jax.grad(lambda alpha: mean(key, alpha, 100)[0])(P)
 
     np.testing.assert_array_equal(gradient("sticks"), gradient("xla"))
+
+
+def test_sticks_are_automatic_where_they_are_valid_and_faster(key):
+    host = jax.devices("cpu")[0]
+    # Fast; valid but slow; and valid for one row only.
+    totals = np.float32([[0.01, 0.1], [0.9, 0.9], [0.01, 1.5]])
+    key, alpha = jax.device_put((key, totals[..., None] * np.full(200, 1 / 200)[None, None]), host)
+
+    def means(implementation):
+        mean = functools.partial(dirwrap.dirichlet_mean, implementation=implementation)
+        return jax.vmap(lambda alpha: mean(key, alpha, 20))(alpha)
+
+    automatic = means(None)
+    np.testing.assert_allclose(automatic[0], means("sticks")[0], atol=1e-6)
+    np.testing.assert_allclose(automatic[1:], means("xla")[1:], atol=1e-6)
+
+
+def test_sticks_on_a_lattice_are_unbiased_and_have_less_variance(key):
+    means = np.float64(scores(key, np.tile(0.1 * P, (4000, 1)), 100).mean)
+    assert_mean(means, P)
+    independent = (P * (1 - P)).sum() / 1.1 / 100
+    assert means.var(axis=0).sum() < independent / 5

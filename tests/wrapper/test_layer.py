@@ -60,6 +60,37 @@ def test_loss_and_gradient_agree_between_draws_and_closed_form(key):
     np.testing.assert_allclose(drawn_slope, closed_slope, rtol=0.15)
 
 
+def test_few_draws_find_a_floor_that_is_rarely_reached(key):
+    # Plain draws would reach it twice in 10,000, and nearly always give a loss of 18 or more.
+    beta, p = jnp.full(50, 0.1), jnp.tile(jnp.array([1 - 1e-8, 1e-8]), (50, 1))
+
+    def loss(beta, num_samples):
+        return dirwrap.wrapper_loss(key, beta, p, jnp.ones(50, int), num_samples=num_samples)
+
+    for num_samples, tolerance in (1000, 0.01), (20, 0.03):
+        np.testing.assert_allclose(loss(beta, num_samples), 9.3, rtol=tolerance)
+        slope = jax.grad(lambda beta, m=num_samples: loss(beta, m).sum())(beta)
+        np.testing.assert_allclose(slope, -FLOOR - np.log(2), rtol=10 * tolerance)
+
+
+def test_twenty_draws_do_not_inflate_the_loss_of_confident_mistakes(key):
+    rng = np.random.default_rng(0)
+    p = np.float32(rng.dirichlet([0.3, 0.3], 500))
+    arguments = key, np.full(500, 0.1), p, rng.integers(2, size=500)
+    drawn, closed = (dirwrap.wrapper_loss(*arguments, num_samples=m).mean() for m in (20, None))
+    assert drawn == pytest.approx(float(closed), rel=0.01)
+
+
+@pytest.mark.parametrize("log_floor", [FLOOR, [-30.0, -np.inf, -28.0], -3.0, -np.inf])
+def test_loss_is_that_of_plain_draws_at_any_floor(key, log_floor):
+    beta, p = jnp.array([1e-3, 0.02, 0.1, 2.0]), jnp.tile(jnp.array([0.9, 0.09, 0.01]), (4, 1))
+    floor = jnp.broadcast_to(jnp.array(log_floor), 3)
+    mean = dirwrap.dirichlet_mean(key, beta[:, None] * p, 4_000_000, log_floor=floor)
+    options = {"log_floor": floor, "num_samples": 20_000, "penalty": 0.0}
+    loss = dirwrap.wrapper_loss(key, beta, p, jnp.full(4, 2), **options)
+    np.testing.assert_allclose(jnp.exp(-loss), mean[:, 2], rtol=0.02)
+
+
 def test_hard_predictions_are_one_hot_rows_and_a_bad_label_is_nan(key):
     beta, labels = np.full(2, 0.01), np.array([1, 3])
     hard = dirwrap.wrapper_loss(

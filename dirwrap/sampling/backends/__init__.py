@@ -15,7 +15,7 @@ from dirwrap._mesh import traced_mesh
 from dirwrap.sampling.backends import sticks
 from dirwrap.sampling.backends.sharding import over_devices
 from dirwrap.sampling.backends.xla_tile import any_across_vmap, in_branch
-from dirwrap.sampling.simplex import Request
+from dirwrap.sampling.request import Request
 from dirwrap.sampling.statistics import Summand, Terms
 
 T = TypeVar("T")

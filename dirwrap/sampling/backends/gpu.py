@@ -23,7 +23,7 @@ from dirwrap.sampling.backends import gpu_plan, kernel
 from dirwrap.sampling.backends.gpu_plan import WARPS, Plan
 from dirwrap.sampling.backends.kernel import Size, Stream, pieces
 from dirwrap.sampling.elementary import Instructions
-from dirwrap.sampling.simplex import Request
+from dirwrap.sampling.request import Request
 from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 

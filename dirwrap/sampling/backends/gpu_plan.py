@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dirwrap.sampling.backends.kernel import Size, pieces
-from dirwrap.sampling.designs import Design
+from dirwrap.sampling.request import Design
 
 THREADS, WARPS = 128, 4
 _PROCESSORS = 132  # an H100's
@@ -42,13 +42,18 @@ def plan(problem: Size, design: Design, *, stored: bool) -> Plan:
         if not stored:
             yield Plan(threads, 1)
 
-    return min((one for threads in divisions(problem.classes, design) for one in plans(threads)), key=cost)
+    return min(
+        (one for threads in divisions(problem.classes, design) for one in plans(threads)), key=cost
+    )
 
 
 def divisions(classes: int, design: Design) -> Iterator[Size]:
     """Every division of the threads whose coefficients fit in registers, or else comes closest."""
     for threads in map(Size._make, itertools.product([2**i for i in range(8)], repeat=3)):
-        fits = pieces(classes, threads.classes) <= _CLASSES_A_THREAD[design] or threads.classes == THREADS
+        fits = (
+            pieces(classes, threads.classes) <= _CLASSES_A_THREAD[design]
+            or threads.classes == THREADS
+        )
         # A reduction across warps goes through shared memory, so all four help with it or none.
         whole_warps = max(threads.draws, threads.rows) >= WARPS or threads.classes == THREADS
         if math.prod(threads) == THREADS and fits and whole_warps:

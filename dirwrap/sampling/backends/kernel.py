@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from dirwrap.sampling import simplex
 from dirwrap.sampling.elementary import Instructions
-from dirwrap.sampling.simplex import Parameters, Request
+from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, Pair
 

@@ -10,7 +10,7 @@ from jax import lax
 from jax.sharding import PartitionSpec as Spec
 
 from dirwrap import _mesh
-from dirwrap.sampling.simplex import Request
+from dirwrap.sampling.request import Request
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from dirwrap.sampling import bits, designs, gamma
 from dirwrap.sampling.backends import xla
 from dirwrap.sampling.backends.xla_tile import XlaTile, even_split
 from dirwrap.sampling.elementary import exp2, log2_complement
-from dirwrap.sampling.simplex import Request
+from dirwrap.sampling.request import Request
 from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 
@@ -82,14 +82,13 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array]:
     """The sums of the draws and of their votes, `draws` at a time."""
     (alpha, log_floor, _), num_samples = request.parameters, request.num_samples
     row = lax.broadcasted_iota(jnp.uint32, (len(alpha), 1), 0)
-    counter = (request.first_row + row) * (_MOST_STICKS + 1)
+    own_row = request.first_row + row
     tile = XlaTile(draws, len(alpha), (CLASSES, ROWS, DRAWS))
 
     def randomness(index: Array, slot: Array, *positions: Array) -> tuple[Array, Array]:
         """A word, and the logarithm of a uniform. Slot 0 is for the total."""
-        source = designs.source(
-            tile, request.design, request.seed, counter + slot, num_samples, lambda: positions
-        )
+        counter = own_row * (_MOST_STICKS + 1) + slot
+        source = designs.source(tile, request, own_row, counter, lambda: positions)
         first, second = source.words(tile, index)()
         return first, log2_complement(source.gap(second))
 
@@ -135,7 +134,8 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array]:
 
         return (
             above + lax.fori_loop(0, sticks.used, scatter, jnp.zeros_like(alpha)),
-            votes.at[row, winner].add(counts * clears, **_IN_BOUNDS),
+            # Added one at a time, votes would stop counting at 2²⁴.
+            votes + jnp.zeros_like(alpha).at[row, winner].add(counts * clears, **_IN_BOUNDS),
             on_floors + (weight * floor_unit).sum(axis=1, keepdims=True),
             floored + (counts * ~clears).sum(axis=1, keepdims=True),
         )

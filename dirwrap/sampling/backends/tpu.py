@@ -15,7 +15,7 @@ from jax.experimental.pallas import tpu as pltpu
 from dirwrap.sampling.backends import kernel
 from dirwrap.sampling.backends.kernel import Size, Stream, pieces
 from dirwrap.sampling.elementary import Instructions
-from dirwrap.sampling.simplex import Request
+from dirwrap.sampling.request import Request
 from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from dirwrap.sampling import simplex
 from dirwrap.sampling.backends.xla_tile import XlaTile, accelerator_tile, cpu_tile
-from dirwrap.sampling.simplex import Parameters, Request
+from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 
@@ -102,10 +102,8 @@ def _components(
         return tile.split(lambda: tile.arrange(cut_rows(x, first_row, tile.rows)))
 
     own = jax.tree.map(cut, request.parameters)
-    row, column = (
-        lax.broadcasted_iota(jnp.uint32, own.alpha.shape, tile.order.index(axis))
-        for axis in (ROWS, CLASSES)
-    )
+    row = tile.arrange(lax.broadcasted_iota(jnp.uint32, (tile.rows, 1), 0))
+    column = lax.broadcasted_iota(jnp.uint32, own.alpha.shape, tile.order.index(CLASSES))
     return simplex.components(tile, request, first_row + row, column, own, sloped=sloped), own
 
 

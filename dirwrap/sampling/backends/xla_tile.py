@@ -142,25 +142,20 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> XlaTile:
     last = max(fits, key=fits.__getitem__)
     share = rows * classes * min(draws, _RUN) // 16
     points = max(min(max(share, _CPU_COMPONENTS), _SHARED_CPU_COMPONENTS) // classes, 1)
+    tile = functools.partial(XlaTile, on_cpu=True, single_draw=draws == 1)
     if last == DRAWS:
         wanted = max(points // rows, _STORED_RUN) if stored else max(points // rows // 4, _RUN)
         run = min(wanted, max(2 * points, 2 * _LANES))
         tile_draws = even_split(draws, run, _LANES)
         tile_rows = even_split(rows, points // tile_draws)
-        return XlaTile(
-            tile_draws, tile_rows, (ROWS, CLASSES, DRAWS), on_cpu=True, single_draw=draws == 1
-        )
+        return tile(tile_draws, tile_rows, (ROWS, CLASSES, DRAWS))
     if last == ROWS:
         tile_rows = even_split(rows, max(points // min(draws, 10), 2 * _LANES), _LANES)
         tile_draws = even_split(draws, points // tile_rows)
-        return XlaTile(
-            tile_draws, tile_rows, (CLASSES, DRAWS, ROWS), on_cpu=True, single_draw=draws == 1
-        )
+        return tile(tile_draws, tile_rows, (CLASSES, DRAWS, ROWS))
     tile_draws = even_split(draws, points if stored else min(points, _LONGEST_UNROLLED))
     tile_rows = even_split(rows, points // tile_draws)
-    return XlaTile(
-        tile_draws, tile_rows, (ROWS, DRAWS, CLASSES), on_cpu=True, single_draw=draws == 1
-    )
+    return tile(tile_draws, tile_rows, (ROWS, DRAWS, CLASSES))
 
 
 def accelerator_tile(draws: int, rows: int, classes: int, *, stored: bool) -> XlaTile:

@@ -1,0 +1,51 @@
+"""A statistic that the back ends have never heard of."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dirwrap
+from benchmarks.entropy import Entropy
+from dirwrap.sampling import api
+from dirwrap.sampling.statistics import Statistic
+
+
+def test_a_new_statistic_has_its_own_gradient(key, implementation):
+    alpha, floor, weights = jax.random.uniform(key, (3, 5, 4), minval=0.2)
+
+    def fused(alpha, floor):
+        options = {"log_floor": floor, "implementation": implementation}
+        return (weights * api.average(Entropy(), key, alpha, 50, **options)[0]).sum()
+
+    def stored(alpha, floor):
+        draws = dirwrap.sample_dirichlet(key, alpha, 50, log_floor=floor, design="lattice")
+        return -(weights * (draws * jnp.log(draws)).mean(axis=0)).sum()
+
+    ours, expected = (
+        jax.jit(jax.value_and_grad(f, (0, 1)))(alpha, -3 * floor) for f in (fused, stored)
+    )
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=2e-5), ours, expected)
+
+
+def test_sticks_leave_a_statistic_that_they_cannot_give_to_gamma_draws(key):
+    sticks, xla = (
+        api.average(Entropy(), key, np.full(3, 0.1), 5, implementation=name)
+        for name in ("sticks", "xla")
+    )
+    np.testing.assert_array_equal(sticks, xla)
+
+
+def test_a_statistic_without_a_derivative_is_refused():
+    @dataclasses.dataclass(frozen=True)
+    class Square(Statistic):
+        num_terms = 1
+
+        def terms(self, tile, draw, operands):
+            return (draw.point**2,)
+
+    with pytest.raises(TypeError, match="pullback"):
+        Square()
