@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Cell(NamedTuple):
-    """`operation` is draws, mean, scores, gradient or beta."""
+    """`operation` is draws, mean, scores, entropy (the expected one), gradient or beta."""
 
     operation: str
     rows: int
@@ -28,6 +28,8 @@ class Cell(NamedTuple):
         rng = np.random.default_rng(0)
         if self.regime == "posterior":
             return np.float32(10 ** rng.uniform(0, 3, (self.rows, self.classes)))
+        if self.regime == "moderate":
+            return np.float32(rng.uniform(0.5, 5, (self.rows, self.classes)))
         beta = 10 ** rng.uniform(-3, -1 if self.regime == "small" else 0, (self.rows, 1))
         return np.float32(beta * rng.dirichlet(np.ones(self.classes), self.rows))
 
@@ -56,7 +58,14 @@ def cells(*, components: int, quick: bool) -> list[Cell]:
         ("wrapper", "posterior"),
     )
     grid = itertools.product(("draws", "mean", "scores"), shapes, (True, False), regimes)
-    odd = [(333, 77, 7), (41, 701, 37), (3, 100_003, 3), (100_003, 1, 10)]
+    odd = [
+        (333, 77, 7),
+        (41, 701, 37),
+        (3, 100_003, 3),
+        (500_009, 1, 2),
+        (100_003, 1, 10),
+        (10_007, 1, 100),
+    ]
     return [
         reference,
         *(sized(name, *shape, regime, floored) for name, shape, floored, regime in grid),
@@ -67,7 +76,7 @@ def cells(*, components: int, quick: bool) -> list[Cell]:
         ),
         *(sized("beta", draws, 2, regime, False) for draws in (20, 1000) for regime in regimes),
         *(
-            Cell(name, *shape, regime, True, "odd")
+            Cell(name, *shape, regime, True, "odd" if shape[1] > 1 else "one draw")
             for name in ("draws", "mean")
             for shape in odd
             for regime in regimes

@@ -1,51 +1,68 @@
 """Other samplers, each in the idioms that suit it best.
 
 All get the cheapest floor, a maximum with the smallest normal float32. Without one they underflow
-to NaN for small α, which costs them nothing here. None has to join or transpose its results.
+to NaN for small α, which costs them nothing here. None has to join or transpose its draws, or
+to share a vote among tied classes.
 """
 
 import functools
 import importlib.util
+import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
+from scipy.stats import qmc
 
+import dirwrap
 from benchmarks.cells import Cell
 
-Runs = dict[str, Callable[[], object]]
+# A run returns one result for each piece of the rows.
+Runs = dict[str, Callable[[], list]]
 TINY = float(np.finfo(np.float32).tiny)
 _CPU_BLOCK = 2**17  # components that stay in the cache
+_SOBOL_BITS = 30
 # Orders of the axes: r for rows, c for classes and d for draws.
 _LAYOUTS = ("rcd", "cdr", "drc")
 
 
 def installed(on_gpu: bool) -> dict[str, bool]:
     """The peers on this kind of device, and whether each can run."""
-    names = ("jax", "torch", "cupy") if on_gpu else ("jax", "numpy", "torch", "mkl_random")
+    own = ("cupy",) if on_gpu else ("numpy", "scipy", "mkl_random")
+    names = ("jax", "tensorflow_probability", "torch", *own)
     found = {name: importlib.util.find_spec(name) is not None for name in names}
     if on_gpu and found["torch"]:
         found["torch"] = importlib.import_module("torch").cuda.is_available()
-    return found
+    return found | {"jax_approximate": "method" in inspect.signature(jax.random.gamma).parameters}
 
 
 def runs(cell: Cell, on_gpu: bool) -> Runs:
     """Every idiom of every peer, named `peer idiom`."""
-    builders = {"jax": _jax, "numpy": _numpy, "torch": _torch, "mkl_random": _mkl, "cupy": _cupy}
-    names = [name for name, found in installed(on_gpu).items() if found]
-    if cell.operation == "gradient":
-        names = [name for name in names if name in ("jax", "torch")]
+    differentiable = {
+        "jax": functools.partial(_on_jax, "dirichlet", _jax_dirichlet),
+        "jax_approximate": functools.partial(_on_jax, "gamma", _jax_approximate),
+        "tensorflow_probability": functools.partial(_on_jax, "dirichlet", _tfp_dirichlet),
+        "torch": _torch,
+    }
+    others = {"numpy": _numpy, "scipy": _scipy, "mkl_random": _mkl, "cupy": _cupy}
+    builders = differentiable if cell.operation == "gradient" else differentiable | others
     return {
         f"{name} {idiom}": run
-        for name in names
+        for name, found in installed(on_gpu).items()
+        if found and name in builders
         for idiom, run in builders[name](cell, on_gpu).items()
     }
 
 
 def _finish(xp: Any, cell: Cell, gammas: Any, layout: str, *, normalised: bool = False) -> Any:
-    """From gamma variates to the cell's result. `xp` is NumPy, or a library like it."""
+    """From gamma variates to the cell's result. `xp` is NumPy, or a library like it.
+
+    Draws keep their layout. Averages are a tuple of views, each with the rows first.
+    """
     classes, draws = layout.index("c"), layout.index("d")
     if normalised:
         points = gammas
@@ -55,16 +72,26 @@ def _finish(xp: Any, cell: Cell, gammas: Any, layout: str, *, normalised: bool =
         inverse = 1 / gammas.sum(axis=classes, keepdims=True)
         if cell.operation == "mean" and xp is np:
             rest = layout.replace("c", "")
-            return np.einsum(f"{layout},{rest}->rc", gammas, inverse.squeeze(classes)) / cell.draws
+            total = np.einsum(f"{layout},{rest}->rc", gammas, inverse.squeeze(classes))
+            return (total / gammas.shape[draws],)
         points = gammas * inverse
     if cell.operation in ("draws", "beta"):
         return points
-    mean = points.mean(axis=draws, keepdims=True)
+    if cell.operation == "entropy":
+        return (
+            -(points * xp.log(points + TINY)).mean(axis=draws, keepdims=True).sum(axis=classes),
+        )
+
+    def rows_first(averaged: Any) -> Any:
+        averaged = averaged.squeeze(draws)
+        return averaged.T if layout[0] == "c" else averaged
+
+    mean = rows_first(points.mean(axis=draws, keepdims=True))
     if cell.operation != "scores":
-        return mean
+        return (mean,)
     votes = (points == xp.amax(points, axis=classes, keepdims=True)).sum(axis=draws, keepdims=True)
-    entropy = -(mean * xp.log(mean + TINY)).sum(axis=classes)
-    return mean, entropy, 1 - xp.amax(votes, axis=classes) / cell.draws
+    entropy = -(mean * xp.log(mean + TINY)).sum(axis=-1)
+    return mean, entropy, 1 - xp.amax(rows_first(votes), axis=-1) / points.shape[draws]
 
 
 def _spread(xp: Any, cell: Cell, alpha: Any, layout: str) -> Any:
@@ -74,22 +101,20 @@ def _spread(xp: Any, cell: Cell, alpha: Any, layout: str) -> Any:
 
 def _in_blocks(
     cell: Cell, run: Callable[[Any], object], convert: Callable = np.asarray
-) -> Callable[[], object]:
+) -> Callable[[], list]:
     count = min(cell.rows, cell.components // _CPU_BLOCK + 1)
     blocks = [convert(block) for block in np.array_split(cell.alpha(), count)]
 
-    def run_all() -> object:
+    def run_all() -> list:
         with np.errstate(all="ignore"):
             return [run(block) for block in blocks]
 
     return run_all
 
 
-def _by_rows(cell: Cell, draw: Callable[[np.ndarray, int], np.ndarray]) -> Callable[[], object]:
-    def run(alpha: np.ndarray) -> object:
-        return [_finish(np, cell, draw(row, cell.draws), "dc", normalised=True) for row in alpha]
-
-    return _in_blocks(cell, run, np.float64)
+def _by_rows(cell: Cell, draw: Callable[[np.ndarray, int], np.ndarray]) -> Callable[[], list]:
+    rows = np.float64(cell.alpha())
+    return lambda: [_finish(np, cell, draw(row, cell.draws), "dc", normalised=True) for row in rows]
 
 
 def _numpy(cell: Cell, on_gpu: bool) -> Runs:
@@ -107,6 +132,32 @@ def _numpy(cell: Cell, on_gpu: bool) -> Runs:
         )
     # It cannot floor, but is timed in every cell.
     return found | {"dirichlet": _by_rows(cell, rng.dirichlet)}
+
+
+def sobol_gammas(alpha: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """Gamma variates from scrambled Sobol points, `[rows, classes, draws]`.
+
+    Their number is rounded up to the power of two that they need. Scrambling is slow, so the rows
+    share one set of points, and each shifts its digits.
+    """
+    engine = qmc.Sobol(alpha.shape[1], bits=_SOBOL_BITS, seed=rng)
+    points = np.uint32(engine.random_base2(math.ceil(math.log2(draws))).T * 2**_SOBOL_BITS)
+    shifts = rng.integers(2**_SOBOL_BITS, size=(*alpha.shape, 1), dtype=np.uint32)
+    return special.gammaincinv(alpha[..., None], ((points ^ shifts) + 0.5) / 2**_SOBOL_BITS)
+
+
+def _scipy(cell: Cell, on_gpu: bool) -> Runs:
+    if not (_has_time_for_slow_peers(cell) or cell.group == "errors"):
+        return {}
+    rng = np.random.default_rng(0)
+    return {
+        "sobol": lambda: [_finish(np, cell, sobol_gammas(cell.alpha(), cell.draws, rng), "rcd")]
+    }
+
+
+def _has_time_for_slow_peers(cell: Cell) -> bool:
+    """On a CPU, those far behind the fastest peer are timed in a few cells only."""
+    return (cell.draws, cell.classes) == (1000, 10) and cell.components < 2e6
 
 
 def _mkl(cell: Cell, on_gpu: bool) -> Runs:
@@ -140,8 +191,8 @@ def _torch(cell: Cell, on_gpu: bool) -> Runs:
 
     def run(sample: Callable, alpha: Any) -> object:
         if cell.operation == "gradient":
-            beta = torch.ones_like(alpha[:, :1], requires_grad=True)
-            result = torch.autograd.grad(sample(beta * alpha).square().sum(), beta)
+            alpha = alpha.detach().requires_grad_()
+            result = torch.autograd.grad(sample(alpha)[0].square().sum(), alpha)
         else:
             result = sample(alpha)
         if on_gpu:
@@ -155,7 +206,7 @@ def _torch(cell: Cell, on_gpu: bool) -> Runs:
         compiled = _compile_torch(cell._replace(regime="", floored=False))
         idioms["compiled"] = functools.partial(gamma, compiled)
         alpha = torch.as_tensor(cell.alpha(), device="cuda")
-        return {name: functools.partial(run, sample, alpha) for name, sample in idioms.items()}
+        return {name: lambda f=sample: [run(f, alpha)] for name, sample in idioms.items()}
     return {
         name: _in_blocks(cell, functools.partial(run, sample), torch.as_tensor)
         for name, sample in idioms.items()
@@ -177,38 +228,70 @@ def _cupy(cell: Cell, on_gpu: bool) -> Runs:
 
     alpha = _spread(cupy, cell, cupy.asarray(cell.alpha()), "rcd")
 
-    def run() -> None:
-        _finish(cupy, cell, cupy.random.standard_gamma(alpha, alpha.shape, cupy.float32), "rcd")
+    def reduction(inputs: str, term: str, result: str) -> Callable:
+        return cupy.ReductionKernel(inputs, "float32 y", term, "a + b", f"y = {result}", "0")
+
+    # These floor, normalise and average the variates with no array of the same size between.
+    floored = f"max(x, {TINY}f)"
+    invert = reduction("float32 x", floored, "1 / a")
+    average = reduction("float32 x, float32 inverse", f"{floored} * inverse", f"a / {cell.draws}")
+    normalise = cupy.ElementwiseKernel(
+        "float32 x, float32 inverse", "float32 y", f"y = {floored} * inverse"
+    )
+
+    def fused(gammas: Any) -> Any:
+        inverse = invert(gammas, axis=1, keepdims=True)
+        if cell.operation == "mean":
+            return (average(gammas, inverse, axis=2),)
+        return _finish(cupy, cell, normalise(gammas, inverse), "rcd", normalised=True)
+
+    def run(finish: Callable) -> list:
+        result = finish(cupy.random.standard_gamma(alpha, alpha.shape, cupy.float32))
         cupy.cuda.Device().synchronize()
+        return [result]
 
-    return {"gamma": run}
+    plain = functools.partial(_finish, cupy, cell, layout="rcd")
+    return {"gamma": functools.partial(run, plain), "fused": functools.partial(run, fused)}
 
 
-def _jax(cell: Cell, on_gpu: bool) -> Runs:
-    # At a million components a second, a CPU has time for it only in a few cells.
-    if not on_gpu and (cell.draws, cell.classes, cell.components < 2e6) != (1000, 10, True):
+def _jax_dirichlet(cell: Cell, key: jax.Array, alpha: jax.Array) -> Any:
+    drawn = jax.random.dirichlet(key, alpha, (cell.draws, cell.rows))
+    return _finish(jnp, cell, drawn, "drc", normalised=True)
+
+
+def _jax_approximate(cell: Cell, key: jax.Array, alpha: jax.Array) -> Any:
+    shape = (*alpha.shape, cell.draws)
+    gammas = jax.random.gamma(key, alpha[..., None], shape, method="approximate")
+    return _finish(jnp, cell._replace(floored=True), gammas, "rcd")
+
+
+def _tfp_dirichlet(cell: Cell, key: jax.Array, alpha: jax.Array) -> Any:
+    from tensorflow_probability.substrates.jax import distributions
+
+    with jax.numpy_rank_promotion("allow"):
+        drawn = distributions.Dirichlet(alpha).sample(cell.draws, seed=key)
+    return _finish(jnp, cell, drawn, "drc", normalised=True)
+
+
+def _on_jax(idiom: str, sample: Callable, cell: Cell, on_gpu: bool) -> Runs:
+    if not (on_gpu or _has_time_for_slow_peers(cell)):
         return {}
     key, alpha = jax.random.key(0), jnp.asarray(cell.alpha())
-    compiled = _compile_jax(cell._replace(regime="", floored=False))
-    return {"dirichlet": lambda: jax.block_until_ready(compiled(key, alpha))}
+    compiled = _compile_jax(sample, cell._replace(regime="", floored=False, group=""))
+    return {idiom: lambda: [jax.block_until_ready(compiled(key, alpha))]}
 
 
 @functools.cache
-def _compile_jax(cell: Cell) -> Callable:
-    def sample(key: jax.Array, alpha: jax.Array) -> Any:
-        drawn = jax.random.dirichlet(key, alpha, (cell.draws, cell.rows))
-        return _finish(jnp, cell, drawn, "drc", normalised=True)
-
-    function = jax.jit(differentiated(sample) if cell.operation == "gradient" else sample)
+def _compile_jax(sample: Callable, cell: Cell) -> Callable:
+    function = functools.partial(sample, cell)
+    if cell.operation == "gradient":
+        function = differentiated(lambda key, alpha: sample(cell, key, alpha)[0])
     alpha = jax.ShapeDtypeStruct((cell.rows, cell.classes), jnp.float32)
-    return function.lower(jax.random.key(0), alpha).compile()
+    # They get the wide vectors that dirwrap asks for.
+    jitted = jax.jit(function, compiler_options=dirwrap.COMPILER_OPTIONS)
+    return jitted.lower(jax.random.key(0), alpha).compile()
 
 
 def differentiated(mean: Callable) -> Callable:
-    """A loss on the mean, and its gradient in each row's β."""
-
-    def run(key: jax.Array, alpha: jax.Array) -> Any:
-        loss = jax.value_and_grad(lambda beta: jnp.square(mean(key, beta * alpha)).sum())
-        return loss(jnp.ones_like(alpha[:, :1]))
-
-    return run
+    """The gradient in α of a loss on the mean. It needs the mean's value too."""
+    return lambda key, alpha: (jax.grad(lambda a: jnp.square(mean(key, a)).sum())(alpha),)

@@ -3,77 +3,98 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import dirwrap
-from benchmarks import peers
+from benchmarks import checks, peers
 from benchmarks.cells import Cell, cells
+from benchmarks.entropy import Entropy
 from benchmarks.timing import Record, race
+from dirwrap.sampling import api, bits
+
+DESIGNS = ("lattice", "independent")
 
 
-def operation(cell: Cell, implementation: str | None = None) -> Callable:
+class Entrant(NamedTuple):
+    """One way to call dirwrap. `None` is the automatic choice of back end."""
+
+    implementation: str | None
+    design: str
+
+
+def operation(cell: Cell, entrant: Entrant) -> Callable:
     """The cell's function of a key and α."""
-    options = {
-        "num_samples": cell.draws,
-        "log_floor": dirwrap.PAPER_LOG_FLOOR if cell.floored else None,
-        "implementation": implementation,
-    }
-    mean = functools.partial(dirwrap.dirichlet_mean, **options)
+    floor = dirwrap.PAPER_LOG_FLOOR if cell.floored else None
+    options = entrant._asdict() | {"num_samples": cell.draws}
+    mean = functools.partial(dirwrap.dirichlet_mean, log_floor=floor, **options)
+    entropies = functools.partial(api.average, Entropy(), log_floor=floor, **options)
     return {
-        "draws": functools.partial(dirwrap.sample_dirichlet, **options),
-        "mean": mean,
-        "scores": functools.partial(dirwrap.dirichlet_scores, **options),
+        "draws": functools.partial(dirwrap.sample_dirichlet, log_floor=floor, **options),
+        "mean": lambda key, alpha: (mean(key, alpha),),
+        "scores": functools.partial(dirwrap.dirichlet_scores, log_floor=floor, **options),
+        "entropy": lambda key, alpha: (entropies(key, alpha)[0].sum(axis=-1),),
         "gradient": peers.differentiated(mean),
-        "beta": lambda key, alpha: dirwrap.sample_beta(
-            key, *alpha.T, cell.draws, implementation=implementation
-        ),
+        "beta": lambda key, alpha: dirwrap.sample_beta(key, *alpha.T, **options),
     }[cell.operation]
 
 
 @functools.cache
-def _compile(cell: Cell, implementation: str | None) -> tuple[Any, float]:
+def _compile(cell: Cell, entrant: Entrant) -> tuple[Any, float]:
     """With the options that a direct call adds by itself."""
-    function = jax.jit(operation(cell, implementation), compiler_options=dirwrap.COMPILER_OPTIONS)
+    function = jax.jit(operation(cell, entrant), compiler_options=dirwrap.COMPILER_OPTIONS)
     key, alpha = jax.random.key(0), jax.ShapeDtypeStruct((cell.rows, cell.classes), jnp.float32)
     start = time.perf_counter()
     return function.lower(key, alpha).compile(), time.perf_counter() - start
 
 
-def measure(cell: Cell, implementations: list[str]) -> list[Record]:
-    """A record for each of these back ends, from one race with the peers."""
+def measure(cell: Cell, entrants: list[Entrant]) -> list[Record]:
+    """A record for each entrant, from one race with the peers."""
     key, alpha = jax.random.key(0), jnp.asarray(cell.alpha())
-    built = {name: _compile(cell._replace(regime=""), name) for name in implementations}
+    built = {entrant: _compile(cell._replace(regime=""), entrant) for entrant in entrants}
     runs = {
-        name: lambda compiled=compiled: jax.block_until_ready(compiled(key, alpha))
-        for name, (compiled, _) in built.items()
+        entrant: lambda compiled=compiled: jax.block_until_ready(compiled(key, alpha))
+        for entrant, (compiled, _) in built.items()
     }
     on_gpu = jax.default_backend() == "gpu"
     rounds, heats = (8, 1) if on_gpu else (4, 1) if cell.components > 10**7 else (8, 2)
     everyone = runs | peers.runs(cell, on_gpu)
     times = race(everyone, rounds=rounds, heats=heats, num_ours=len(runs), rehearse=on_gpu)
     rates = {name: cell.components / taken for name, taken in times.items()}
-    ours = {name: rates.pop(name) for name in runs}
+    ours = {entrant: rates.pop(entrant) for entrant in runs}
     best = max(rates, key=rates.__getitem__, default=None)
+    torch = [rate for name, rate in rates.items() if name.startswith("torch")]
 
-    def record(name: str) -> Record:
-        compiled, compile_seconds = built[name]
+    def record(entrant: Entrant) -> Record:
+        compiled, compile_seconds = built[entrant]
         memory = compiled.memory_analysis()
         return cell._asdict() | {
-            "implementation": name,
-            "components_per_s": ours[name],
-            "samples_per_s": ours[name] / cell.classes,
+            "implementation": entrant.implementation or "automatic",
+            "design": entrant.design,
+            "components_per_s": ours[entrant],
+            "samples_per_s": ours[entrant] / cell.classes,
             "compile_s": compile_seconds,
             "peak_mb": (memory.temp_size_in_bytes + memory.output_size_in_bytes) / 1e6,
             "peer": best,
-            "ratio": ours[name] / rates[best] if best else None,
+            "ratio": ours[entrant] / rates[best] if best else None,
+            "over_torch": ours[entrant] / max(torch) if torch else None,
             "peers": rates,
         }
 
-    return [record(name) for name in implementations]
+    return [record(entrant) for entrant in entrants]
+
+
+def check_everyone(name: str, on_gpu: bool) -> list[str]:
+    """Raise unless dirwrap and all the peers get this operation right. Returns their names."""
+    cell = checks.cell(name)
+    results = {peer: run() for peer, run in peers.runs(cell, on_gpu).items()}
+    compiled, _ = _compile(cell, Entrant(None, "lattice"))
+    results["dirwrap"] = [compiled(jax.random.key(0), cell.alpha())]
+    checks.require_right(name, results)
+    return list(results)
 
 
 def ceilings() -> Record:
@@ -83,11 +104,8 @@ def ceilings() -> Record:
 
     @functools.partial(jax.jit, compiler_options=dirwrap.COMPILER_OPTIONS)
     def hash_only(seed: jax.Array) -> jax.Array:
-        # JAX's own Threefry does not fuse on a CPU, and would be a ceiling far too low.
-        from dirwrap.sampling.bits import philox
-
         def step(index: jax.Array, words: jax.Array) -> jax.Array:
-            return jnp.bitwise_xor(*philox((seed, seed), words, index))
+            return jnp.bitwise_xor(*bits.philox((seed, seed), words, index))
 
         return jax.lax.fori_loop(
             jnp.uint32(0), jnp.uint32(steps), step, jnp.arange(length, dtype=jnp.uint32)
@@ -105,6 +123,8 @@ def ceilings() -> Record:
 def run(*, quick: bool, scale: float) -> list[Record]:
     on_gpu = jax.default_backend() == "gpu"
     missing = [name for name, found in peers.installed(on_gpu).items() if not found]
+    for name in checks.OPERATIONS:
+        check_everyone(name, on_gpu)
     limits = ceilings()
     print(f"Missing peers: {', '.join(missing) or 'none'}.")
     print(
@@ -115,8 +135,10 @@ def run(*, quick: bool, scale: float) -> list[Record]:
     has_kernel = on_gpu and float(jax.devices()[0].compute_capability) >= 9
     records = []
     for cell in cells(components=int(scale * (10**8 if on_gpu else 10**6)), quick=quick):
-        portable = "sticks" if cell.group == "many classes" and not on_gpu else "xla"
-        for record in measure(cell, ["mosaic_gpu"] * has_kernel + [portable]):
+        # Elsewhere the back end is named, so that a rate is always one of gamma variates.
+        names = [None] if cell.group == "many classes" else ["mosaic_gpu"] * has_kernel + ["xla"]
+        designs = DESIGNS if cell.draws > 1 else ("independent",)
+        for record in measure(cell, [Entrant(name, one) for name in names for one in designs]):
             shares = {
                 f"of_{kind}": record["components_per_s"] / rate for kind, rate in limits.items()
             }

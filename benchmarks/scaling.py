@@ -40,11 +40,11 @@ def _prepare(name: str, rows: int, draws: int, classes: int):
 
     import dirwrap
     from benchmarks.cells import Cell
-    from benchmarks.sampler import operation
+    from benchmarks.sampler import Entrant, operation
 
     cell = Cell(name, rows, draws, classes)
     arguments = jax.random.key(0), jax.numpy.asarray(cell.alpha())
-    function = operation(cell)
+    function = operation(cell, Entrant(None, "independent" if name == "draws" else "lattice"))
     if name == "gradient":
         function = jax.jit(function, compiler_options=dirwrap.COMPILER_OPTIONS)
     return lambda: jax.block_until_ready(function(*arguments))

@@ -1,29 +1,41 @@
 import time
 
-import jax
-import numpy as np
 import pytest
 
-from benchmarks import peers, report, sampler, timing
+from benchmarks import checks, errors, peers, report, sampler, timing
 from benchmarks.cells import Cell
 
 
-@pytest.mark.parametrize("operation", ["mean", "scores"])
-def test_every_peer_computes_the_same_mean(operation):
-    cell = Cell(operation, 1, 4000, 3, "posterior")
-    for name, run in peers.runs(cell, on_gpu=False).items():
-        mean = np.ravel(jax.tree.leaves(run())[0])
-        np.testing.assert_allclose(
-            mean, cell.alpha()[0] / cell.alpha().sum(), atol=0.01, err_msg=name
-        )
+@pytest.mark.parametrize("operation", checks.OPERATIONS)
+def test_every_peer_computes_the_same_thing(operation):
+    assert {"dirwrap", "jax dirichlet"} <= set(sampler.check_everyone(operation, on_gpu=False))
+
+
+def test_a_peer_that_computes_something_else_is_caught():
+    other = checks.cell("scores")._replace(regime="posterior")
+    results = {"careless": peers.runs(other, on_gpu=False)["numpy dirichlet"]()}
+    with pytest.raises(AssertionError, match="careless gives the wrong scores"):
+        checks.require_right("scores", results)
 
 
 def test_a_cell_is_measured_and_reported(tmp_path, capsys):
-    (record,) = sampler.measure(Cell("draws", 4, 20, 3, group="reference"), ["xla"])
+    cell = Cell("draws", 4, 20, 3, group="reference")
+    (record,) = sampler.measure(cell, [sampler.Entrant("xla", "independent")])
     assert record["ratio"] == record["components_per_s"] / max(record["peers"].values())
     report.show("sampler", [record | {"of_bits": 0.5, "missing_peers": []}], tmp_path)
     assert "numpy dirichlet" in capsys.readouterr().out
     assert (tmp_path / "sampler.png").exists()
+
+
+def test_time_to_an_error_is_against_the_best_peer(tmp_path, capsys):
+    records = list(errors.compare(Cell("mean", 4, 32, 3, "posterior", group="errors"), ["mean"]))
+    cost = {one["sampler"]: one["variance"] * one["seconds_a_row"] for one in records}
+    best = min(cost["fastest peer"], cost[errors.SOBOL])
+    assert [one["ratio"] for one in records] == pytest.approx([best / c for c in cost.values()])
+    parts = [one | {"part": part} for one in records for part in ("grid", "curve", "hardest")]
+    report.show("errors", parts, tmp_path)
+    assert errors.SOBOL in capsys.readouterr().out
+    assert (tmp_path / "errors.png").exists()
 
 
 def test_runs_take_turns_and_only_slow_rivals_sit_out(monkeypatch):
