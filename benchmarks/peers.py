@@ -150,9 +150,11 @@ def _scipy(cell: Cell, on_gpu: bool) -> Runs:
     if not (_has_time_for_slow_peers(cell) or cell.group == "errors"):
         return {}
     rng = np.random.default_rng(0)
-    return {
-        "sobol": lambda: [_finish(np, cell, sobol_gammas(cell.alpha(), cell.draws, rng), "rcd")]
-    }
+
+    def run(alpha: np.ndarray) -> object:
+        return _finish(np, cell, sobol_gammas(alpha, cell.draws, rng), "rcd")
+
+    return {"sobol": _in_blocks(cell, run)}
 
 
 def _has_time_for_slow_peers(cell: Cell) -> bool:

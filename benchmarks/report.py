@@ -76,7 +76,7 @@ def _plot_errors(curves: pd.DataFrame, path: Path) -> None:
         "fastest peer": "fastest independent peer",
         "scipy sobol": "SciPy, Sobol points",
     }
-    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    figure = Figure(figsize=(8.6, 3.4), layout="constrained")
     regimes = curves.groupby("regime", sort=False)
     for axes, (regime, part) in zip(
         figure.subplots(1, len(regimes), squeeze=False)[0], regimes, strict=True

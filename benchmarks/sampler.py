@@ -1,6 +1,7 @@
 """dirwrap's samplers against their peers, cell by cell."""
 
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -62,7 +63,8 @@ def measure(cell: Cell, entrants: list[Entrant]) -> list[Record]:
     on_gpu = jax.default_backend() == "gpu"
     rounds, heats = (8, 1) if on_gpu else (4, 1) if cell.components > 10**7 else (8, 2)
     everyone = runs | peers.runs(cell, on_gpu)
-    times = race(everyone, rounds=rounds, heats=heats, num_ours=len(runs), rehearse=on_gpu)
+    short = math.inf if on_gpu else 0.1
+    times = race(everyone, rounds=rounds, heats=heats, num_ours=len(runs), rehearse_up_to=short)
     rates = {name: cell.components / taken for name, taken in times.items()}
     ours = {entrant: rates.pop(entrant) for entrant in runs}
     best = max(rates, key=rates.__getitem__, default=None)
@@ -116,7 +118,7 @@ def ceilings() -> Record:
         "bits": lambda: hash_only(np.uint32(1)).block_until_ready(),
         "memory": lambda: fill(1.0).block_until_ready(),
     }
-    times = race(runs, rounds=6, rehearse=not on_cpu)
+    times = race(runs, rounds=6, rehearse_up_to=0 if on_cpu else math.inf)
     return {"bits": length * steps / times["bits"], "memory": 10**8 / times["memory"]}
 
 

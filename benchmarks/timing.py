@@ -1,6 +1,7 @@
 """Fair timing on a noisy machine. It imports no numerical library, so a child can pin its cores."""
 
 import importlib
+import math
 import multiprocessing
 import os
 import statistics
@@ -24,19 +25,20 @@ def race(
     rounds: int,
     heats: int | None = None,
     num_ours: int = 1,
-    rehearse: bool = False,
+    rehearse_up_to: float = 0,
 ) -> dict[str, float]:
     """Each run's median time. They take turns, so that a busy spell slows them all.
 
     Ours come first. After `heats` rounds, rivals far behind the best rival sit out the rest.
-    With `rehearse`, each timed call follows an untimed one: a host that has slept while a GPU
-    worked can take longer to wake than a kernel takes to run.
+    A run known to take at most `rehearse_up_to` seconds is called once before it is timed. It could
+    otherwise pay for the run before, which may still be freeing its memory, or may have let the
+    host fall asleep while a GPU worked.
     """
     times: dict[str, list[float]] = {name: [] for name in runs}
     ours, rivals = list(runs)[:num_ours], list(runs)[num_ours:]
     for turn in range(1, rounds + 1):
         for name in (*ours, *rivals):
-            if rehearse:
+            if min(times[name], default=math.inf) <= rehearse_up_to:
                 runs[name]()
             times[name].append(seconds(runs[name]))
         if turn == heats and rivals:

@@ -1,3 +1,4 @@
+import math
 import time
 
 import pytest
@@ -46,5 +47,8 @@ def test_runs_take_turns_and_only_slow_rivals_sit_out(monkeypatch):
     assert timing.race(runs, rounds=3, heats=2) == costs
     assert order == [*costs, *costs, "ours", "fast"]
     order.clear()
-    assert timing.race(runs, rounds=2, heats=1, num_ours=2, rehearse=True) == costs
+    assert timing.race(runs, rounds=2, heats=1, num_ours=2, rehearse_up_to=math.inf) == costs
     assert order == [name for name in costs for _ in range(2)] * 2
+    order.clear()
+    assert timing.race(runs, rounds=2, rehearse_up_to=1) == costs
+    assert order == [*costs, "ours", "fast", "fast", "slow"]
