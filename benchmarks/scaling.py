@@ -1,10 +1,10 @@
-"""How the samplers use a second core, and how much memory they take."""
+"""How the samplers use a second core, how much memory they take, and how long they compile."""
 
 import resource
 import statistics
 import sys
 
-from benchmarks.timing import Record, in_child, race
+from benchmarks.timing import Record, in_child, race, seconds
 
 
 def run(*, quick: bool, scale: float) -> list[Record]:
@@ -20,6 +20,7 @@ def run(*, quick: bool, scale: float) -> list[Record]:
             for name in ("mean", "scores", "gradient")
             for draws in ((1000,) if quick else (100, 1000))
         ),
+        *in_child("scaling.first_calls", cores=1, classes=(10,) if quick else (2, 10, 100, 1000)),
     ]
 
 
@@ -52,6 +53,19 @@ def _prepare(name: str, rows: int, draws: int, classes: int):
 
 def warm_seconds(name: str, rows: int) -> float:
     return race({name: _prepare(name, rows, 1000, 10)}, rounds=5)[name]
+
+
+def first_calls(classes: tuple[int, ...]) -> list[Record]:
+    """The whole of a small first call, with tracing. The gradient is inside a caller's `jit`."""
+    _prepare("draws", 1, 1, 2)()  # starts JAX
+    return [
+        {
+            "case": f"{name}, 16 × 1,000 × {count:,}",
+            "first_call_s": seconds(_prepare(name, 16, 1000, count)),
+        }
+        for name in ("draws", "mean", "scores", "gradient")
+        for count in classes
+    ]
 
 
 def memory(name: str, rows: int, draws: int) -> Record:

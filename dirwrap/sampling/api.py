@@ -1,8 +1,10 @@
 """The public samplers: checks and shapes around a back end."""
 
+import functools
 import math
 import operator
-from typing import NamedTuple, get_args
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,8 @@ from dirwrap.sampling.backends import Implementation, StoringImplementation
 from dirwrap.sampling.request import Design, Parameters, Request
 from dirwrap.sampling.statistics import Point, Statistic, Terms
 
+F = TypeVar("F", bound=Callable)
+
 PAPER_LOG_FLOOR = -87.3365
 """The logarithm of the smallest normal float32, to which Mena et al.'s sampler raised its draws."""
 
@@ -28,6 +32,18 @@ class DirichletScores(NamedTuple):
     mean: Array
     entropy: Array
     variation_ratio: Array
+
+
+def _choosing_early(sampler: F) -> F:
+    """Fill in the automatic `implementation` before `jit` hides the values that decide it."""
+
+    @functools.wraps(sampler)
+    def call(key: Array, alpha: ArrayLike, num_samples: int, **options: Any) -> Any:
+        if options.get("implementation") is None:
+            options["implementation"] = backends.choose_early(alpha, num_samples)
+        return sampler(key, alpha, num_samples, **options)
+
+    return cast(F, call)
 
 
 @wide_jit("num_samples", "design", "implementation")
@@ -104,6 +120,7 @@ def sample_beta(
     return derivatives.draws(implementation, 1, request).reshape(num_samples, *shape[:-1])
 
 
+@_choosing_early
 @wide_jit("num_samples", "design", "implementation")
 @rows_follow("alpha")
 def dirichlet_mean(
@@ -145,6 +162,7 @@ def dirichlet_mean(
     return average(Point(), key, alpha, num_samples, log_floor, design, implementation)[0]
 
 
+@_choosing_early
 @wide_jit("num_samples", "design", "implementation")
 @rows_follow("alpha")
 def dirichlet_scores(

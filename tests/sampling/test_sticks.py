@@ -71,6 +71,8 @@ def test_sticks_are_automatic_where_they_are_valid_and_faster(key):
         return jax.vmap(lambda alpha: mean(key, alpha, 20))(alpha)
 
     automatic = means(None)
+    direct = [dirwrap.dirichlet_mean(key, one, 20) for one in alpha]
+    np.testing.assert_allclose(direct, automatic, atol=1e-6)
     np.testing.assert_allclose(automatic[0], means("sticks")[0], atol=1e-6)
     np.testing.assert_allclose(automatic[1:], means("xla")[1:], atol=1e-6)
 

@@ -8,9 +8,12 @@ from typing import Literal, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.backend import get_default_device
+from jax.typing import ArrayLike
 
+from dirwrap._jit import outside_trace
 from dirwrap._mesh import traced_mesh
 from dirwrap.sampling.backends import sticks
 from dirwrap.sampling.backends.sharding import over_devices
@@ -52,12 +55,29 @@ def totals(implementation: Implementation | None, summand: Summand, request: Req
     def on(name: Implementation | None) -> Terms:
         return _run(name, lambda module, part: module.totals(summand, part), request)
 
-    if implementation is not None or not sticks.might_pay(summand, request):
+    num_samples, _, num_classes = request.shape
+    served = summand.from_points_and_votes is not None
+    if implementation or not (served and sticks.might_pay(num_samples, num_classes)):
         return on(implementation)
+    pays = sticks.pays(num_samples, request.parameters.alpha)
     return lax.platform_dependent(
-        cpu=lambda: _either(sticks.pays(request), lambda: on("sticks"), lambda: on("xla")),
+        cpu=lambda: _either(pays, lambda: on("sticks"), lambda: on("xla")),
         default=lambda: on(None),
     )
+
+
+def choose_early(alpha: ArrayLike, num_samples: int) -> Implementation | None:
+    """The choice that `totals` would make between sticks and XLA, if α is already here to see.
+
+    A direct call then compiles only the one that it runs. `None` leaves the choice to `totals`.
+    """
+    if not outside_trace() or jax.default_backend() != "cpu" or jax.process_count() > 1:
+        return None
+    shape = np.shape(alpha)
+    if not (shape and all(shape) and sticks.might_pay(num_samples, shape[-1])):
+        return None
+    with np.errstate(all="ignore"):
+        return "sticks" if sticks.pays(num_samples, np.asarray(alpha, np.float32)) else "xla"
 
 
 def _either(condition: Array, first: Callable[[], Terms], second: Callable[[], Terms]) -> Terms:

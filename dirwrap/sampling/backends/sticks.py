@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from dirwrap.sampling import bits, designs, gamma
@@ -22,14 +23,14 @@ from dirwrap.sampling.request import Request
 from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 
-_LARGEST_TOTAL = 1.001
+_ROUNDING = 1e-3  # by which β may exceed 1
 _MOST_STICKS = 48  # at β = 1, one draw in 10⁹ would use more; its last stick takes the rest
 _LOG_NEGLIGIBLE = -24
 _DRAWS_AT_ONCE = 1024
 _ENTRIES_AT_ONCE = 2**16
 # Measured, in units of the time that one class's gamma variate takes.
-_COST_OF_A_DRAW, _COST_OF_BETA = 60, 600
-_FEWEST_CLASSES, _FEWEST_DRAWS = 128, 16
+_COST_OF_A_DRAW, _COST_OF_BETA = 30, 280
+_FEWEST_CLASSES, _FEWEST_DRAWS = 100, 16
 _IN_BOUNDS: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -42,20 +43,19 @@ class _Sticks(NamedTuple):
     log_remaining: Array
 
 
-def might_pay(summand: Summand, request: Request) -> bool:
-    """Whether `pays` could hold for this summand and these shapes, and so is worth compiling."""
-    num_samples, _, num_classes = request.shape
-    enough = num_classes >= _FEWEST_CLASSES and num_samples >= _FEWEST_DRAWS
-    return enough and summand.from_points_and_votes is not None
+def might_pay(num_samples: int, num_classes: int) -> bool:
+    """Whether `pays` can hold often enough for these sizes that sticks are worth compiling."""
+    return num_classes >= _FEWEST_CLASSES and num_samples >= _FEWEST_DRAWS
 
 
-def pays(request: Request) -> Array:
+def pays(num_samples: int, alpha: Array | np.ndarray) -> Any:
     """Whether sticks are valid for every row, and on a CPU faster than a variate for each class."""
-    beta = request.parameters.alpha.sum(axis=1)
+    beta = alpha.sum(axis=-1)
     # With few draws, several rows break their sticks together, and wait for the largest β.
-    typical = beta.mean() if request.num_samples > _DRAWS_AT_ONCE // 2 else beta.max()
+    typical = beta.mean() if num_samples > _DRAWS_AT_ONCE // 2 else beta.max()
     cost = _COST_OF_A_DRAW + _COST_OF_BETA * typical
-    return (beta.max() <= _LARGEST_TOTAL) & (cost < request.shape[-1])
+    # The margin is narrower than that of `totals`, whose own sums may round otherwise.
+    return (beta.max() <= 1 + _ROUNDING / 2) & (cost < alpha.shape[-1])
 
 
 def totals(summand: Summand, request: Request) -> Terms:
@@ -82,16 +82,7 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array]:
     """The sums of the draws and of their votes, `draws` at a time."""
     (alpha, log_floor, _), num_samples = request.parameters, request.num_samples
     row = lax.broadcasted_iota(jnp.uint32, (len(alpha), 1), 0)
-    own_row = request.first_row + row
-    tile = XlaTile(draws, len(alpha), (CLASSES, ROWS, DRAWS))
-
-    def randomness(index: Array, slot: Array, *positions: Array) -> tuple[Array, Array]:
-        """A word, and the logarithm of a uniform. Slot 0 is for the total."""
-        counter = own_row * (_MOST_STICKS + 1) + slot
-        source = designs.source(tile, request, own_row, counter, lambda: positions)
-        first, second = source.words(tile, index)()
-        return first, log2_complement(source.gap(second))
-
+    randomness = _randomness(request, row, draws)
     beta = alpha.sum(axis=1, keepdims=True)
     coefficients = gamma.coefficients(beta, jnp.ones_like(beta))
     # Whole numbers add exactly, so a class with no concentration is never drawn.
@@ -108,7 +99,7 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array]:
         index = step * draws + lax.broadcasted_iota(jnp.uint32, (1, draws), 1)
         sticks = _break_sticks(functools.partial(randomness, index), beta, ends, draws)
         # Measure each draw in units of the larger of its total and its highest floor.
-        word, log_uniform = randomness(index, jnp.uint32(0), jnp.uint32(3), jnp.uint32(0))
+        word, log_uniform = randomness(index, 0)
         noise = gamma.Noise(gamma.deviate(bits.signed_uniform(word)), log_uniform)
         log_total = gamma.evaluate(coefficients, noise)
         lead = log_total - gamma.LOG2_E * highest
@@ -143,11 +134,34 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array]:
     zeros = (jnp.zeros_like(alpha),) * 2 + (jnp.zeros_like(beta),) * 2
     steps = jnp.uint32(-(-num_samples // draws))
     above, votes, on_floors, floored = lax.fori_loop(jnp.uint32(0), steps, add_draws, zeros)
-    valid = (beta <= _LARGEST_TOTAL) & (alpha.min(axis=1, keepdims=True) >= 0)
+    valid = (beta <= 1 + _ROUNDING) & (alpha.min(axis=1, keepdims=True) >= 0)
     return (
         jnp.where(valid, above + on_floors * floors, jnp.nan),
         jnp.where(valid, votes + floored * floor_votes, jnp.nan),
     )
+
+
+def _randomness(request: Request, row: Array, draws: int) -> Callable[..., tuple[Array, Array]]:
+    """A function from the draws' index and a slot to a word and the logarithm of a uniform.
+
+    Slot 0 makes a draw's total, and each later slot the class and the length of one stick.
+    """
+    tile = XlaTile(draws, len(row), (CLASSES, ROWS, DRAWS))
+    slots = lax.broadcasted_iota(jnp.uint32, (_MOST_STICKS + 1, 1, 1), 0)
+    row = (request.first_row + row)[None]
+
+    def positions() -> tuple[Array, Array]:
+        # The total's second uniform matters most, then the first stick, then the total's first.
+        return jnp.where(slots > 0, 3 * slots - 2, 3), jnp.where(slots > 0, 3 * slots - 1, 0)
+
+    sources = designs.source(tile, request, row, row * len(slots) + slots, positions)
+
+    def randomness(index: Array, slot: Array | int) -> tuple[Array, Array]:
+        source = jax.tree.map(lambda x: x[slot] if x.ndim else x, sources)
+        first, second = source.words(tile, index)()
+        return first, log2_complement(source.gap(second))
+
+    return randomness
 
 
 def _break_sticks(
@@ -157,9 +171,7 @@ def _break_sticks(
 
     def break_one(sticks: _Sticks) -> _Sticks:
         used, classes, shares, log_before = sticks
-        # On a lattice, the total's second uniform has position 0 and its first has position 3.
-        number = used.astype(jnp.uint32)
-        class_word, log_uniform = randomness(number + 1, 3 * number + 1, 3 * number + 2)
+        class_word, log_uniform = randomness(used + 1)
         log_after = log_before + log_uniform * inverse_beta
         goes_on = (log_after > _LOG_NEGLIGIBLE) & (used < _MOST_STICKS - 1)
         log_after = jnp.where(goes_on, log_after, -jnp.inf)
