@@ -66,9 +66,9 @@ def test_cdf_error_is_below_5e_5(alpha):
     centre = 2**30 + np.arange(-(2**12), 2**12) * 2**7
     words = np.r_[ends, 2**31 - 1 - ends, centre, np.arange(0, 2**31, 2**14)].astype(np.uint32)
     shape = alpha + (alpha < gamma.SMALLEST_SHAPE)
-    table = gamma.coefficients(jnp.float32(alpha), jnp.float32(shape))
+    terms = gamma.coefficients(jnp.float32(alpha), jnp.float32(shape))
     noise = gamma.noise(words, words)._replace(log_uniform=0.0)
-    quantile = np.exp2(np.float64(gamma.evaluate(table, noise))) * shape
+    quantile = np.exp2(np.float64(gamma.evaluate(terms, noise))) * shape
     uniform = (np.float64(bits.signed_uniform(words)) + 1) / 2
     reached = special.gammainc(shape, quantile)
     assert np.abs(reached - uniform).max() < 5e-5

@@ -165,14 +165,14 @@ def test_invalid_rows_and_tied_votes_ignore_the_padding(key, name):
 
 
 def test_every_gpu_layout_gives_a_thread_its_share_of_one_row():
-    blocks = [
+    tiles = [
         gpu._GpuTile.of(threads, classes=7) for threads in gpu_plan.divisions(7, "independent")
     ]
-    assert {block.class_threads for block in blocks} == {1, 2, 4, 8, 16, 32, 128}
-    for block in blocks:
-        registers = block.layout.to_mgpu().registers_shape(block.shape)
+    assert {tile.class_threads for tile in tiles} == {1, 2, 4, 8, 16, 32, 128}
+    for tile in tiles:
+        registers = tile.layout.to_mgpu().registers_shape(tile.shape)
         assert registers[:2] == (1, 1)
-        assert np.prod(registers) == -(-7 // block.class_threads)
+        assert np.prod(registers) == -(-7 // tile.class_threads)
 
 
 def test_too_many_classes_are_refused(key, name):

@@ -108,7 +108,7 @@ def _run(
 
 
 def _kernel_is_automatic(request: Request) -> bool:
-    """Whether this is a setting in which the GPU kernel has run, passed and beaten XLA."""
+    """Whether this is a setting in which the GPU kernel has beaten XLA on a card."""
     mesh = traced_mesh(request)
     return (
         not obstacle("mosaic_gpu")

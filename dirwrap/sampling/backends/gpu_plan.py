@@ -15,6 +15,7 @@ _PROCESSORS = 132  # an H100's
 _BLOCKS_A_PROCESSOR, _STORING_BLOCKS_A_PROCESSOR = 6, 24
 # With more, too few threads fit in a processor's registers. A lattice keeps more for each class.
 _CLASSES_A_THREAD = {"independent": 7, "lattice": 5}
+_DRAWS_OF_SET_UP = {"independent": 2, "lattice": 6}  # the work before the loop, counted in draws
 
 
 class Plan(NamedTuple):
@@ -29,7 +30,7 @@ def plan(problem: Size, design: Design, *, stored: bool) -> Plan:
     blocks = _PROCESSORS * (_STORING_BLOCKS_A_PROCESSOR if stored else _BLOCKS_A_PROCESSOR)
 
     def cost(plan: Plan) -> float:
-        duration = _duration(problem, *plan)
+        duration = _duration(problem, design, *plan)
         if stored:
             # Threads that share a draw write to neighbouring addresses.
             return duration if plan.threads.draws == 1 else 1.2 * duration
@@ -60,11 +61,11 @@ def divisions(classes: int, design: Design) -> Iterator[Size]:
             yield threads
 
 
-def _duration(problem: Size, threads: Size, splits: int) -> float:
+def _duration(problem: Size, design: Design, threads: Size, splits: int) -> float:
     """An estimate from instruction counts, in units of the time one block takes for one variate."""
     # A lone block leaves a processor waiting on its own results about half of the time.
     turns = max(pieces(splits * pieces(problem.rows, threads.rows), _PROCESSORS), 2)
-    # The coefficients cost about two draws, and each halving of a class reduction a few shuffles.
-    steps = 2 + pieces(problem.draws, splits * threads.draws)
+    steps = _DRAWS_OF_SET_UP[design] + pieces(problem.draws, splits * threads.draws)
+    # Each halving of a class reduction costs a few shuffles.
     step = pieces(problem.classes, threads.classes) + 0.2 + 0.05 * math.log2(threads.classes)
     return turns * steps * step
