@@ -93,7 +93,7 @@ def hardest_case(draws: int, classes: int, *, scale: float) -> Record:
     A few equal classes compete in them, which leaves most of the variance to their interplay.
     """
     rng = np.random.default_rng(0)
-    kinds = list(itertools.product(sorted({2, min(3, classes), classes}), (0.01, 0.1, 1, 100)))
+    kinds = list(itertools.product(sorted({2, min(3, classes), classes}), (0.002, 0.01, 0.1, 100)))
     alpha = np.float32(
         [rng.permutation(np.where(np.arange(classes) < n, a, a / 1000)) for n, a in kinds]
     )
