@@ -8,7 +8,8 @@ from dirwrap import PAPER_LOG_FLOOR
 
 
 def mean_of_draws(key, alpha, num_samples, log_floor=None):
-    return dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=log_floor).mean(axis=0)
+    draws = dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=log_floor, design="lattice")
+    return draws.mean(axis=0)
 
 
 @pytest.mark.parametrize("differentiate", [jax.grad, jax.jacfwd])
@@ -19,6 +20,18 @@ def test_second_moment_and_its_derivative(key, differentiate):
 
     assert moment(1.0) == pytest.approx(0.79, abs=1e-3)
     assert differentiate(moment)(1.0) == pytest.approx(-0.105, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "num_samples", "transform"),
+    [([2, 3], 10_000, lambda f: f), ([2, 3], 10_000, jax.jit), ([0.3, 2, 3], 50_000, lambda f: f)],
+    ids=["eager", "jit", "boosted"],
+)
+def test_hessian_of_the_draws(key, alpha, num_samples, transform):
+    # From a few thousand draws on, XLA in jax 0.10 miscompiles this if it may fuse the tangent.
+    alpha = jnp.float32(np.array(alpha))
+    ours = transform(jax.hessian(lambda a: mean_of_draws(key, a, num_samples)[0]))(alpha)
+    np.testing.assert_allclose(ours, jax.hessian(lambda a: a[0] / a.sum())(alpha), atol=1e-3)
 
 
 def test_jacobian_of_the_mean_is_analytic(key, fused):

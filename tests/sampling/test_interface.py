@@ -18,8 +18,8 @@ def reference_draws(key, alpha, num_samples, log_floor):
     """The documented stream, with no tiles."""
     index = jnp.arange(alpha.size, dtype=jnp.uint32).reshape(1, *alpha.shape)
     draw = jnp.arange(num_samples, dtype=jnp.uint32).reshape(-1, 1, 1)
-    noise = gamma.noise(*bits.threefry(tuple(jax.random.bits(key, (2,))), index, draw))
-    log_gamma = gamma.evaluate(gamma.table(alpha[None], 1.0), noise) / gamma.LOG2_E
+    noise = gamma.noise(*bits.philox(tuple(jax.random.bits(key, (2,))), index, draw))
+    log_gamma = gamma.evaluate(gamma.coefficients(alpha[None], 1.0), noise) / gamma.LOG2_E
     return jax.nn.softmax(jnp.maximum(log_gamma, log_floor))
 
 
@@ -35,7 +35,7 @@ def test_tiles_do_not_change_the_stream(key, fused, shape):
     expected = np.float64(jax.jit(reference_draws, static_argnums=2)(*on_host, num_samples, -4.0))
     draws = dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=-4.0)
     np.testing.assert_allclose(draws, expected, atol=5e-6)
-    scores = fused.scores(key, alpha, num_samples, log_floor=-4.0)
+    scores = fused.scores(key, alpha, num_samples, log_floor=-4.0, design="independent")
     np.testing.assert_allclose(scores.mean, expected.mean(axis=0), atol=5e-6)
     votes = (expected == expected.max(axis=-1, keepdims=True)).mean(axis=0)
     assert np.median(np.abs(scores.variation_ratio - (1 - votes.max(axis=-1)))) < 1e-4
@@ -133,6 +133,25 @@ def test_a_training_loop_may_scan_checkpoint_and_map_over_keys(key, fused):
 
     expected = jax.grad(loss)(alpha, keys.ravel())
     np.testing.assert_allclose(jax.jit(jax.grad(scanned))(alpha), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [3, 128], ids=["gamma variates", "sticks"])
+def test_a_lattice_works_inside_shard_map(key, classes):
+    mesh = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Auto,), devices=jax.devices()[:1])
+    alpha = jnp.full((2, classes), 1e-4)
+
+    def mean(alpha):
+        return dirwrap.dirichlet_mean(key, alpha, 20)
+
+    mapped = jax.shard_map(mean, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
+    np.testing.assert_allclose(jax.jit(mapped)(alpha), mean(alpha), atol=1e-6)
+
+
+def test_a_concentration_does_not_change_another_rows_draws(key):
+    # A tile skips the second uniform unless one of its α is small.
+    large, mixed = jnp.array([[2.0, 0.5], [3.0, 1.0]]), jnp.array([[2.0, 0.5], [3.0, 0.1]])
+    first, second = (dirwrap.sample_dirichlet(key, alpha, 50)[:, 0] for alpha in (large, mixed))
+    np.testing.assert_array_equal(first, second)
 
 
 def test_arrays_on_the_host_stay_there(key):

@@ -5,14 +5,17 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dirwrap.sampling.kernel import Size, pieces
+from dirwrap.sampling.backends.kernel import Size, pieces
+from dirwrap.sampling.request import Design
 
 THREADS, WARPS = 128, 4
 _PROCESSORS = 132  # an H100's
 # Whole waves, whether the registers let two or three blocks run at once. Sums pay for each block
 # in scratch; stored draws do not, and end more evenly with many short ones.
 _BLOCKS_A_PROCESSOR, _STORING_BLOCKS_A_PROCESSOR = 6, 24
-_CLASSES_A_THREAD = 7  # with more, too few threads fit in a processor's registers
+# With more, too few threads fit in a processor's registers. A lattice keeps more for each class.
+_CLASSES_A_THREAD = {"independent": 7, "lattice": 5}
+_DRAWS_OF_SET_UP = {"independent": 2, "lattice": 6}  # the work before the loop, counted in draws
 
 
 class Plan(NamedTuple):
@@ -22,12 +25,12 @@ class Plan(NamedTuple):
     splits: int
 
 
-def plan(problem: Size, *, stored: bool) -> Plan:
+def plan(problem: Size, design: Design, *, stored: bool) -> Plan:
     """The plan that should be fastest, for draws that are `stored` or else summed."""
     blocks = _PROCESSORS * (_STORING_BLOCKS_A_PROCESSOR if stored else _BLOCKS_A_PROCESSOR)
 
     def cost(plan: Plan) -> float:
-        duration = _duration(problem, *plan)
+        duration = _duration(problem, design, *plan)
         if stored:
             # Threads that share a draw write to neighbouring addresses.
             return duration if plan.threads.draws == 1 else 1.2 * duration
@@ -40,24 +43,29 @@ def plan(problem: Size, *, stored: bool) -> Plan:
         if not stored:
             yield Plan(threads, 1)
 
-    return min((one for threads in divisions(problem.classes) for one in plans(threads)), key=cost)
+    return min(
+        (one for threads in divisions(problem.classes, design) for one in plans(threads)), key=cost
+    )
 
 
-def divisions(classes: int) -> Iterator[Size]:
-    """Every division of the threads whose tables fit in registers, or else comes closest."""
+def divisions(classes: int, design: Design) -> Iterator[Size]:
+    """Every division of the threads whose coefficients fit in registers, or else comes closest."""
     for threads in map(Size._make, itertools.product([2**i for i in range(8)], repeat=3)):
-        fits = pieces(classes, threads.classes) <= _CLASSES_A_THREAD or threads.classes == THREADS
+        fits = (
+            pieces(classes, threads.classes) <= _CLASSES_A_THREAD[design]
+            or threads.classes == THREADS
+        )
         # A reduction across warps goes through shared memory, so all four help with it or none.
         whole_warps = max(threads.draws, threads.rows) >= WARPS or threads.classes == THREADS
         if math.prod(threads) == THREADS and fits and whole_warps:
             yield threads
 
 
-def _duration(problem: Size, threads: Size, splits: int) -> float:
+def _duration(problem: Size, design: Design, threads: Size, splits: int) -> float:
     """An estimate from instruction counts, in units of the time one block takes for one variate."""
     # A lone block leaves a processor waiting on its own results about half of the time.
     turns = max(pieces(splits * pieces(problem.rows, threads.rows), _PROCESSORS), 2)
-    # The tables cost about two draws, and each halving of a class reduction a few shuffles.
-    steps = 2 + pieces(problem.draws, splits * threads.draws)
+    steps = _DRAWS_OF_SET_UP[design] + pieces(problem.draws, splits * threads.draws)
+    # Each halving of a class reduction costs a few shuffles.
     step = pieces(problem.classes, threads.classes) + 0.2 + 0.05 * math.log2(threads.classes)
     return turns * steps * step
