@@ -49,7 +49,7 @@ class Lattice(NamedTuple):
         return bits.fine_uniform(second_word, self.fold)
 
 
-Source = Independent | Lattice
+WordSource = Independent | Lattice
 
 
 def source(
@@ -58,7 +58,7 @@ def source(
     row: Array,
     counter: Array,
     positions: Callable[[], Sequence[Array]],
-) -> Source:
+) -> WordSource:
     """The source of the components with these counters, in these rows of the whole problem.
 
     For a lattice, `positions()` places each of the two words among the coordinates of its row. The

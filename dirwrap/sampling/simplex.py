@@ -26,7 +26,7 @@ _SMALLEST_NORMAL = 2.0**-126
 class Components(NamedTuple):
     """What all draws of a component (one class of one row) share."""
 
-    source: designs.Source
+    source: designs.WordSource
     variate: Callable[[], gamma.Coefficients]
     slope: Callable[[], gamma.Coefficients] | None
     floor: Array | None

@@ -13,12 +13,11 @@ from dirwrap._jit import outside_trace, wide_jit
 from dirwrap._mesh import rows_follow, shard_like, split_rows, to_host, using_mesh
 from dirwrap.rows.batch import Batch, from_arrays
 from dirwrap.sampling.api import DirichletScores, dirichlet_scores, summarise
+from dirwrap.sampling.request import Design
 from dirwrap.wrapper import layer
 from dirwrap.wrapper.inputs import Inputs, batch_inputs, traced_inputs
 from dirwrap.wrapper.model import Model, Wrapper
 from dirwrap.wrapper.networks import LayerParameters
-
-_MANY_CLASSES = 100  # from here on, breaking sticks beats a gamma variate for each class
 
 
 class Scores(NamedTuple):
@@ -71,9 +70,17 @@ def score(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> S
 
 
 def sample_scores(
-    key: Array, wrapper: Wrapper, embeddings: Values | None, predictions: Values, num_samples: int
+    key: Array,
+    wrapper: Wrapper,
+    embeddings: Values | None,
+    predictions: Values,
+    num_samples: int,
+    *,
+    design: Design = "lattice",
 ) -> Scores:
     """The fields of `score` from `num_samples` draws a row, none of which is stored.
+
+    `design` is `"lattice"`, or `"independent"` for noisier, independent draws.
 
     Example:
         >>> import dirwrap
@@ -86,7 +93,7 @@ def sample_scores(
     """
     inputs = _read_inputs(wrapper, embeddings, predictions)
     with using_mesh(embeddings, predictions):
-        scores = sample_inputs(key, wrapper.model, inputs, num_samples)
+        scores = sample_inputs(key, wrapper.model, inputs, num_samples, design)
     return shard_like(scores, embeddings, predictions)
 
 
@@ -108,10 +115,12 @@ def score_inputs(model: Model, inputs: Inputs) -> Scores:
     return _chunks.map_rows(_score, model, *inputs)
 
 
-def sample_inputs(key: Array, model: Model, inputs: Inputs, num_samples: int) -> Scores:
+def sample_inputs(
+    key: Array, model: Model, inputs: Inputs, num_samples: int, design: Design = "lattice"
+) -> Scores:
     """`sample_scores`, for rows that have been checked."""
     parameters = _chunks.map_rows(_parameters, model, *inputs[:3])
-    return _sample(key, model, parameters, inputs.p, inputs.predicted, num_samples)
+    return _sample(key, model, parameters, inputs.p, inputs.predicted, num_samples, design)
 
 
 def judged_answers(model: Model, inputs: Inputs, scores: Scores) -> np.ndarray:
@@ -165,7 +174,7 @@ def _parameters(model: Model, x: Array, p: Array, unmapped: Array) -> LayerParam
     return parameters._replace(log_floor=jnp.broadcast_to(parameters.log_floor, p.shape))
 
 
-@wide_jit("num_samples")
+@wide_jit("num_samples", "design")
 @rows_follow("p")
 def _sample(
     key: Array,
@@ -174,15 +183,11 @@ def _sample(
     p: Array,
     predicted: Array,
     num_samples: int,
+    design: Design,
 ) -> Scores:
     alpha = parameters.beta[:, None] * p
-    sticks = p.shape[1] >= _MANY_CLASSES and jax.default_backend() == "cpu"
     summary = dirichlet_scores(
-        key,
-        alpha,
-        num_samples,
-        log_floor=parameters.log_floor,
-        implementation="sticks" if sticks else None,
+        key, alpha, num_samples, log_floor=parameters.log_floor, design=design
     )
     return _judge(model, parameters, p, predicted, summary)
 
