@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Generator, Iterable
 from pathlib import Path
 
@@ -83,7 +84,13 @@ def _quotes_its_cells(path: Path, encoding: str, start: int, width: int) -> bool
                 read = rows.line_num
                 if number == start + 1 and own[0].startswith('"'):
                     return True
-                if len(own) > 1 and all(line.count("\t") == width - 1 > 0 for line in own):
+                # Excel and dirwrap end a row with CRLF, so another line break is inside a cell.
+                one_ending = len({line[len(line.rstrip("\r\n")) :] for line in own} - {""}) == 1
+                if (
+                    len(own) > 1
+                    and one_ending
+                    and all(line.count("\t") == width - 1 > 0 for line in own)
+                ):
                     doubtful = doubtful or number
         except csv.Error:
             return False
@@ -98,9 +105,15 @@ def _quotes_its_cells(path: Path, encoding: str, start: int, width: int) -> bool
 def write(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str, separator: str) -> None:
     with opened(path, "w", encoding=encoding) as file:
         for number, piece in enumerate(pieces):
+            lines = _lines(piece, separator)
             if number == 0:
-                file.write(_lines(pd.DataFrame([list(piece.columns)], dtype=object), separator))
-            file.write(_lines(piece, separator))
+                header = _lines(pd.DataFrame([list(piece.columns)], dtype=object), separator)
+                # A cell with a tab could be taken for several, unless the header shows the quoting.
+                has_tabs = lines.count("\t") > len(piece) * (piece.shape[1] - 1)
+                if separator == "\t" and has_tabs and not header.startswith('"'):
+                    header = re.sub(r"^[^\t\r]*", r'"\g<0>"', header, count=1)
+                file.write(header)
+            file.write(lines)
 
 
 def _lines(piece: pd.DataFrame, separator: str) -> str:

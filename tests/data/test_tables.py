@@ -154,6 +154,15 @@ def test_an_unclear_file_gets_a_message_that_names_the_cause(tmp_path, text, mes
         load(tmp_path / "in.csv")
 
 
+@pytest.mark.parametrize("text", ["\t\r", "a\tb\r\nc", "a\tb\nc"])
+@pytest.mark.parametrize("names", [["text"], ["text", "emb_0"]])
+def test_a_cell_with_a_tab_and_a_line_break_reads_back_from_a_tsv(tmp_path, text, names):
+    frame = pd.DataFrame({"text": [text + "x"], "emb_0": "1"})[names]
+    write_table(tmp_path / "out.tsv", [frame])
+    (found,) = read_sheet(tmp_path / "out.tsv", Columns().is_header).pieces
+    assert list(map(cells.text, found["text"])) == [text + "x"]
+
+
 def test_text_never_becomes_a_formula(tmp_path):
     frame = pd.DataFrame({"=name": ["=1+1", "@a", "-2+3", "-2.5", "007"]})
     write_table(tmp_path / "out.csv", [frame])

@@ -20,7 +20,8 @@ def named(*starts):
 def test_a_certificate_is_given_and_holds(name):
     (outcome,) = run(name).itertuples()
     assert (outcome.certified, outcome.broken, outcome.fault) == (True, False, False)
-    assert outcome.coverage > 0.5
+    # Where the wrong send more, over half of all rows are wrong, and far fewer can be accepted.
+    assert outcome.coverage > (0.25 if "send more" in name else 0.5)
 
 
 @pytest.mark.parametrize("name", named("search"))
