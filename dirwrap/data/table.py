@@ -167,11 +167,8 @@ def open_table(table: Table, *, may_lack_labels: bool = False) -> Reader:
     )
     # A misspelt name must not pass for an optional column that is absent.
     names = table.prediction, table.confidence, table.text, None if may_lack_labels else table.label
-    next(
-        reader.each(
-            lambda piece: Fields(piece.frame.head(1)).columns(filter(None, names), "correct it")
-        )
-    )
+    if named := list(filter(None, names)):
+        next(reader.each(lambda piece: Fields(piece.frame.head(1)).columns(named, "correct it")))
     return reader
 
 

@@ -18,7 +18,7 @@ _WIDEST_GAP_RATIO = 0.5
 _WIDEST_SCALE_RATIO = 0.25
 _ALL_PAIRS_ROWS = 16_384
 _RUN = 128
-_ROUNDS = 12
+_ROUNDS, _TRIAL_ROUNDS = 12, 3
 _PLANES = 32
 _DISTANCES_AT_ONCE = 2**19  # they then stay in the processor's cache
 
@@ -31,7 +31,8 @@ def count_dimensions(sample: np.ndarray) -> float:
     ranks = np.array([8, 16, 32, 64]) * min(len(sample), 256) // 256
     if not ranks[0]:
         return 0.0
-    ranked = np.sort(_squared_distances(sample[None], sample[None])[0], axis=1)
+    left, right = _factors(sample)
+    ranked = np.sort(left @ right.T, axis=1)
     squares = np.maximum(ranked[:, ranks], 1e-30)
     # The median ignores a step that happens to reach from one cluster into the next.
     growth = np.median(np.log(squares[:, 1:] / squares[:, :-1])) / 2
@@ -50,9 +51,17 @@ def near_pairs(points: np.ndarray, dimensions: float) -> np.ndarray:
     gap = min(_CHANCE_MATCHES ** (1 / dimensions), _WIDEST_GAP_RATIO) ** 2
     share = min((_CHANCE_MATCHES / _NEIGHBOURS) ** (1 / dimensions), _WIDEST_SCALE_RATIO) ** 2
     limits, found = np.full(len(points), np.inf, np.float32), []
-    for rows, others, squares in _comparisons(points):
-        mean = squares.mean(axis=2)
-        squares[rows[:, :, None] == others[:, None]] = np.inf
+    left, right = _factors(points)
+    compared = matches = 0
+    for rows, others, own in _comparisons(points):
+        # A few rounds show most near copies. If they show none, hardly any can be there.
+        if compared >= _TRIAL_ROUNDS * len(points) and not matches:
+            break
+        compared += rows.size
+        members = (right[others] if others.shape[1] < len(right) else right[None]).swapaxes(1, 2)
+        squares = left[rows] @ members
+        mean = squares @ np.full(others.shape[1], 1 / others.shape[1], np.float32)
+        squares[:, np.arange(len(own)), own] = np.inf
         # Sorting is the costly step, and a row with nothing far below its mean distance skips it.
         run, place = np.nonzero(squares.min(axis=2) <= gap * mean)
         rows, squares = rows[run, place], squares[run, place]
@@ -61,6 +70,7 @@ def near_pairs(points: np.ndarray, dimensions: float) -> np.ndarray:
         outer = ranked[:, 1:].max(axis=1, where=ranked[:, :-1] <= gap * ranked[:, 1:], initial=0)
         limit = np.maximum(gap * outer, share * ranked[:, -1])
         row, other = np.nonzero(squares <= limit[:, None])
+        matches += len(row)
         # A run lacks some of a row's neighbours, so its smallest limit is the truest.
         limits[rows[row]] = np.minimum(limits[rows[row]], limit[row])
         found.append((rows[row], others[run[row], other], squares[row, other]))
@@ -71,7 +81,7 @@ def near_pairs(points: np.ndarray, dimensions: float) -> np.ndarray:
 
 
 def _comparisons(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Positions `[runs, rows]` and `[runs, others]`, and the squared distances within each run.
+    """Positions `[runs, rows]` and `[runs, others]`, and where each row is among the others.
 
     Close points nearly always meet at least once.
     """
@@ -79,7 +89,7 @@ def _comparisons(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, n
     if size <= _ALL_PAIRS_ROWS:
         everyone = np.arange(size)[None]
         for rows in np.array_split(everyone[0], size // _RUN + 1):
-            yield rows[None], everyone, _squared_distances(points[None, rows], points[None])
+            yield rows[None], everyone, rows
         return
     rng = np.random.default_rng(0)
     # The last run overlaps the one before, so that all have the same length.
@@ -92,13 +102,11 @@ def _comparisons(points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, n
         order = np.argsort(cells + np.arctan(heights[:, 0], dtype=np.float64) / 4)
         runs = order[starts[:, None] + np.arange(_RUN)]
         for part in np.array_split(runs, size * _RUN // _DISTANCES_AT_ONCE):
-            members = points[part]
-            yield part, part, _squared_distances(members, members)
+            yield part, part, np.arange(_RUN)
 
 
-def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Between `[runs, rows, width]` and `[runs, others, width]` points, run by run."""
-    squares = (-2 * rows) @ others.swapaxes(1, 2)
-    squares += np.einsum("rlw,rlw->rl", rows, rows)[:, :, None]
-    squares += np.einsum("rlw,rlw->rl", others, others)[:, None]
-    return squares
+def _factors(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two matrices such that `left @ right.T` holds the squared distances between the points."""
+    lengths = np.einsum("nw,nw->n", points, points)
+    ones = np.ones_like(lengths)
+    return np.column_stack([-2 * points, lengths, ones]), np.column_stack([points, ones, lengths])
