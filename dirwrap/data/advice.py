@@ -33,9 +33,9 @@ def suggest(frame: pd.DataFrame, columns: Columns) -> dict[str, str]:
     answer = columns.prediction if columns.prediction in fields else None
     if answer is None and (answer := _answer(paths, label, classes)):
         options["prediction"] = answer
-    if answer is None or lists.kind_of(fields.column(answer)) == "value":
+    if answer is None or (kind := lists.kind_of(fields.column(answer))) == "value":
         options |= _numbers(fields, paths, answer, classes)
-    elif lists.kind_of(paths.get(answer, fields.column(answer))) == "pairs":
+    elif kind == "pairs":
         values = sample_numbers(fields, find_layout(fields, Columns(prediction=answer), ()))
         options |= {"log-probs": ""} if (values < 0).any() else {}
     return options
@@ -83,7 +83,7 @@ def _answer(paths: dict[str, pd.Series], label: str | None, classes: set[str]) -
                 rows, names, *_ = lists.read_entries(alone, Columns(), "ranked")
             except InputError:
                 return 0, False
-        hits = np.isin([cells.key(name) for name in cells.spelt(names)], list(classes))
+        hits = np.isin(cells.keys(names), list(classes))
         share = len(set(rows[hits])) / len(column)
         # Any column of 0 and 1 names those classes, so numbers need a fitting name too.
         if not classes or all(name.isdigit() for name in classes):

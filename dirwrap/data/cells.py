@@ -84,6 +84,12 @@ def spelt(column: pd.Series) -> np.ndarray:
     return np.array(names, object)[codes]
 
 
+def keys(column: pd.Series) -> np.ndarray:
+    """The `key` of each cell."""
+    codes, names = spellings(column)
+    return np.array([key(name) for name in names], object)[codes]
+
+
 def numbers(frame: pd.DataFrame) -> np.ndarray:
     """The cells as finite float64 numbers.
 

@@ -186,7 +186,7 @@ def _positive(
     chances = numbers[:, 0] if numbers.size else np.zeros(0)
     cut = None if stated is None else layouts.cut_class(chances, stated)
     if given is None:
-        if found := layouts.positive_class(classes, chances, stated):
+        if found := layouts.positive_class(classes, cut):
             return found
         raise InputError(
             f"The probability may be of either of {listing(classes)}; say which with --positive."

@@ -100,7 +100,7 @@ def _ranked(fields: Fields, schema: Schema) -> Output:
     chances = _listed(table, "counts" if numbers is None else schema.scale)
 
     classes = class_numbers(names, schema.box_classes, answers=True)
-    known = (classes >= 0) & ~np.isnan(chances[rows, place])
+    known = classes >= 0
     where, own = (rows[known], classes[known]), chances[rows, place][known]
     # Two spellings of one class add up, and the one that is listed first wins a tie.
     listed, first = np.zeros((size, count)), np.full((size, count), np.inf)
@@ -134,12 +134,11 @@ def _combine(
     decide: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Output:
     """Join the answers that a table may state to the `[N, C]` evidence that `read` gets of rows."""
-    name, stated, in_user_classes = schema.columns.prediction, None, None
+    name, stated, is_mapped = schema.columns.prediction, None, schema.predicts_user_classes
     if name and (name in fields or schema.needs_prediction):
         column = fields.column(name, "add it, or decide by the numbers with --prediction ''")
-        stated = class_numbers(column, schema.box_classes, answers=True)
-        if schema.predicts_user_classes:
-            stated = in_user_classes = class_numbers(column, schema.classes, answers=True)
+        classes = schema.classes if is_mapped else schema.box_classes
+        stated = class_numbers(column, classes, answers=True)
     answered = np.ones(len(frame), bool) if stated is None else stated >= 0
     listed = np.full((len(frame), len(schema.box_classes)), np.nan)
     listed[answered] = read(answered)
@@ -150,7 +149,7 @@ def _combine(
     silent = ~known.any(axis=1)
     if stated is not None:
         cells.require(frame.iloc[:, :1], ~(silent & answered), "put a plain number there")
-    if stated is not None and in_user_classes is None:
+    if stated is not None and not is_mapped:
         predicted = stated
     else:
         predicted = Output.of(known).predicted if decide is None else decide(known)
@@ -158,7 +157,7 @@ def _combine(
     smallest = np.ones(len(known))
     smallest[partial] = known[partial].min(axis=1, where=known[partial] > 0, initial=1)
     output = _complete(listed, predicted, 1 - known.sum(axis=1), smallest)
-    return output._replace(stated=in_user_classes)
+    return output._replace(stated=stated if is_mapped else None)
 
 
 def _complete(
@@ -196,8 +195,7 @@ def _listed(frame: pd.DataFrame, scale: str) -> np.ndarray:
     if scale == "logits":
         values = np.exp(values - np.nan_to_num(values, nan=-1e300).max(axis=1, keepdims=True))
     elif scale == "log":
-        cells.require(frame, ~(values > _OVERSHOOT), "a log-probability is at most 0; correct it")
-        values = np.exp(values)
+        values = _from_logs(frame, values)
     cells.require(frame, ~(values < -1e-6), "it cannot be negative; correct it")
     values, known = np.maximum(values, 0), np.fmax(values, 0)
     totals = known.sum(axis=1)
@@ -217,13 +215,17 @@ def _one_probability(frame: pd.DataFrame, scale: str) -> np.ndarray:
     if scale == "logits":
         values = special.expit(values)
     elif scale == "log":
-        cells.require(frame, ~(values > _OVERSHOOT), "a log-probability is at most 0; correct it")
-        values = np.exp(values)
+        values = _from_logs(frame, values)
     elif len(given) and np.median(given) > 1 + _OVERSHOOT and 50 < given.max() < 100.5:
         values = values / 100
     invalid = (values < 0) | (values > 1 + _OVERSHOOT)
     cells.require(frame, ~invalid, "use a number from 0 to 1, or a percentage such as 85%")
     return np.minimum(values, 1)
+
+
+def _from_logs(frame: pd.DataFrame, values: np.ndarray) -> np.ndarray:
+    cells.require(frame, ~(values > _OVERSHOOT), "a log-probability is at most 0; correct it")
+    return np.exp(values)
 
 
 def _numbers(frame: pd.DataFrame, scale: str) -> np.ndarray:

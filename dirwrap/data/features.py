@@ -33,7 +33,7 @@ def learn_encodings(pieces: Iterable[Fields], names: Sequence[str]) -> Encodings
             if len(present) and name not in kinds:
                 kinds[name] = _kind(present)
             if kinds.get(name) == "categories":
-                counts[name].update(_keys(present))
+                counts[name].update(cells.keys(present))
         numeric = [name for name in names if kinds.get(name) == "number"]
         if numeric and min(len(values[name]) for name in numeric) < _ROWS_FOR_A_MEDIAN:
             for name, numbers in zip(
@@ -74,7 +74,7 @@ def encode(fields: Fields, names: Sequence[str], encodings: Encodings) -> np.nda
     for name in names:
         if categories := encodings[name].get("categories"):
             column = fields.column(name)
-            keys = np.where(is_missing(column), "", _keys(column))
+            keys = np.where(is_missing(column), "", cells.keys(column))
             parts.append(
                 pd.Index(list(categories)).get_indexer(keys)[:, None] == np.arange(len(categories))
             )
@@ -93,8 +93,3 @@ def _kind(present: pd.Series) -> str:
     # A column of numbers with a typing mistake is still one, and the reader will name the cell.
     numeric = present.head(1000).astype("str").str.fullmatch(LOOKS_NUMERIC).mean() > 0.5
     return "number" if numeric else "categories"
-
-
-def _keys(column: pd.Series) -> np.ndarray:
-    codes, names = cells.spellings(column)
-    return np.array([cells.key(name) for name in names], object)[codes]

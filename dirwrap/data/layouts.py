@@ -131,12 +131,10 @@ def check_scale(values: np.ndarray, layout: Layout, scale: str) -> str:
     )
 
 
-def positive_class(
-    classes: Sequence[str], chances: np.ndarray, answers: pd.Series | None
-) -> str | None:
-    """The one of two classes that `chances` belong to, by the answers or else by its name."""
-    if answers is not None and (found := cut_class(chances, answers)):
-        return next((name for name in classes if cells.key(name) == cells.key(found)), None)
+def positive_class(classes: Sequence[str], above_cutoff: str | None) -> str | None:
+    """The one of two classes that a probability is of: the `cut_class` if any, or else by name."""
+    if above_cutoff:
+        return next((name for name in classes if cells.key(name) == cells.key(above_cutoff)), None)
     for first, second in (classes, classes[::-1]):
         if _POSITIVE.get(cells.key(first)) == cells.key(second):
             return second
@@ -212,11 +210,11 @@ def _unannounced(fields: Fields, columns: Columns, names: Sequence[str]) -> Layo
         for key in keys.values()
         if key.endswith(cells.key(name))
     }
+    by_key = {cells.key(name): name for name in names}
     for prefix in sorted(filter(_PREFIX.fullmatch, prefixes)):
         if prefix and not columns.prob_prefix:
             continue
         own = {name: key[len(prefix) :] for name, key in keys.items() if key.startswith(prefix)}
-        by_key = {cells.key(name): name for name in names}
         seen = {name: by_key[key] for name, key in own.items() if key in by_key}
         # A class that the first rows do not show has its column all the same.
         every = {

@@ -11,7 +11,7 @@ import numpy as np
 from dirwrap._checks import CertificationError
 from dirwrap.decisions.thresholds import Sample
 from dirwrap.rows.batch import Mark
-from dirwrap.rows.copies import first_equal, is_first
+from dirwrap.rows.copies import first_equal, is_disputed, is_first
 from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Recognition
 from dirwrap.rows.provenance import in_reserve
@@ -117,7 +117,7 @@ def _witnesses(rows: Labelled, usable: np.ndarray, related: np.ndarray) -> Witne
     strangers, rng = np.flatnonzero(usable & ~related), np.random.default_rng(0)
     # The first copy speaks for a set, as in training. The table may be sorted by label, though, so
     # a random row speaks for copies that disagree, and for a group.
-    disputed = np.isin(originals[strangers], originals[labels != labels[originals]])
+    disputed = is_disputed(originals, labels)[strangers]
     strangers[disputed] = rng.permutation(strangers[disputed])
     strangers = rng.permutation(strangers[is_first(first_equal(originals[strangers]))])
     strangers = strangers[is_first(first_equal(groups[strangers]))]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse, special
 
 from dirwrap.rows import neighbours
-from dirwrap.rows.batch import Batch, Output
+from dirwrap.rows.batch import Batch, Output, take
 from dirwrap.rows.scaling import fit_scaler
 
 _SAMPLE_ROWS = 1024
@@ -60,8 +60,7 @@ class Copies(NamedTuple):
 
     def among(self, rows: np.ndarray) -> "Copies":
         """The same for some of the rows."""
-        signatures = Signatures(*(field[rows] for field in self.signatures))
-        return Copies(first_equal(self.originals[rows]), signatures, self.ruler)
+        return Copies(first_equal(self.originals[rows]), take(self.signatures, rows), self.ruler)
 
 
 def find_copies(batch: Batch, output: Output) -> Copies:
@@ -165,6 +164,11 @@ def first_by(keys: np.ndarray, priority: np.ndarray, *, missing: int | None = No
 def is_first(firsts: np.ndarray) -> np.ndarray:
     """Whether each row is the first of its kind, given the result of `first_equal`."""
     return firsts == np.arange(len(firsts))
+
+
+def is_disputed(originals: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whether each row is in a set of copies whose labels differ."""
+    return np.isin(originals, originals[labels != labels[originals]])
 
 
 def linked(firsts: np.ndarray, other_firsts: np.ndarray) -> np.ndarray:

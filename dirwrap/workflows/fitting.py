@@ -177,7 +177,7 @@ def _typical_uncertainty(
     positions, uncertainty = held_out.rows, held_out.uncertainty.copy()
     if held_out.random.all() or whole.size == train.batch.size:
         own = np.searchsorted(train.positions, positions)
-        batch, unknown = train.among(own).batch, held_out.tied
+        batch, unknown = take(train.batch, own), held_out.tied
     else:
         # The labels stand for only part of the table, and a share needs no labels.
         chosen = rng.permutation(whole.size) < _SHARE_ROWS

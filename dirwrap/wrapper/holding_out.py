@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dirwrap._checks import Values
-from dirwrap.rows.copies import first_equal, hash_rows, is_first
+from dirwrap.rows.copies import first_equal, hash_rows, is_disputed, is_first
 from dirwrap.wrapper.inputs import Inputs
 from dirwrap.wrapper.scoring import Scores
 
@@ -37,7 +37,7 @@ def training_rows(
     Args:
         originals, groups: For each row, the first of its copies and the first of its group.
     """
-    disputed = np.isin(originals, originals[labels != labels[originals]])
+    disputed = is_disputed(originals, labels)
     # A canned message that many customers send must not join all of them into one group, so its
     # copies are kept only within one.
     ungrouped = np.bincount(groups)[groups] == 1
