@@ -195,7 +195,7 @@ def _sample(
 def _judge(
     model: Model, parameters: LayerParameters, p: Array, predicted: Array, summary: DirichletScores
 ) -> Scores:
-    mean, entropy, variation_ratio = summary
+    mean, entropy, variation_ratio = summary.mean, summary.entropy, summary.variation_ratio
     answer = jnp.maximum(predicted, 0) if model.answer == "prediction" else mean.argmax(axis=1)
     # 1 - mean[answer] would round every very confident row to zero, and tie them.
     others = 1 - jax.nn.one_hot(answer, p.shape[1], dtype=jnp.float32)
