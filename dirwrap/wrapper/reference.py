@@ -1,0 +1,89 @@
+"""What a wrapper keeps of its table, so as to tell when the data changes: averages, never rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dirwrap.wrapper.gauges import Gauges, Readings
+
+ASPECTS = ("inputs", "outputs", "link")
+
+
+class Moments(NamedTuple):
+    """The average of `K` gauges.
+
+    Attributes:
+        mean: `[K]`.
+        whitening: `[K, K]`; it turns a difference from the mean into standard deviations.
+        noise: `[K, K]`; the covariance of the mean itself, in those units.
+        size: How many independent rows it rests on.
+    """
+
+    mean: np.ndarray
+    whitening: np.ndarray
+    noise: np.ndarray
+    size: Any
+
+
+class Reference(NamedTuple):
+    """A summary of the rows that a wrapper was fitted or certified on.
+
+    Attributes:
+        gauges: What is measured.
+        correlation: Within each of the gauges' pairs.
+        inputs, outputs, link: The averages of `by_aspect`.
+        class_shares: `[C]`; the mean of the wrapper's probabilities, after `trust`.
+        trust: A factor on the odds that the black box is right, which fresh labels have shown.
+        accuracy: The black box's, from the random labels, or from the wrapper if they are few.
+        rows: How many rows were summarised.
+    """
+
+    gauges: Gauges
+    correlation: np.ndarray
+    inputs: Moments
+    outputs: Moments
+    link: Moments
+    class_shares: np.ndarray
+    trust: Any
+    accuracy: Any
+    rows: Any
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Reference":
+        """From the nested dict of arrays that `flax.serialization.to_state_dict` makes of one."""
+        moments = {name: Moments(**state[name]) for name in ASPECTS}
+        return cls(**{**state, **moments, "gauges": Gauges(**state["gauges"])})
+
+
+def by_aspect(readings: Readings, correlation: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The `[N, K]` values that are averaged for each of `ASPECTS`.
+
+    Those for the link are the normal equations of a regression of the outputs on the inputs. So
+    they stay near 0 if only the inputs change, and the black box treats them as it did.
+    """
+    surprise = readings.given - correlation * readings.expected
+    return readings.inputs, readings.outputs, np.hstack([surprise, surprise * readings.expected])
+
+
+def noise_of_mean(deviations: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The covariance of the mean of `[N, K]` deviations, if only `units` are independent."""
+    size = len(units)
+    sums = sparse.csr_array((np.ones(size), (units, np.arange(size)))) @ deviations
+    return sums.T @ sums / size**2
+
+
+def effective_size(units: np.ndarray) -> float:
+    """Kish's number of independent rows, if the rows of each of the `units` are all alike."""
+    return len(units) ** 2 / max(np.square(np.unique(units, return_counts=True)[1]).sum(), 1)
+
+
+def trusting(q: np.ndarray, predicted: np.ndarray, trust: float) -> np.ndarray:
+    """`[N, C]` probabilities, with the odds of the black box's answer multiplied by `trust`."""
+    q = q * np.where(np.arange(q.shape[1]) == predicted[:, None], np.float32(trust), 1)
+    return q / q.sum(axis=1, keepdims=True)
+
+
+def chance_of(q: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each row's probability of one class. Class -1, no answer, has none."""
+    return np.where(classes < 0, 0, q[np.arange(len(q)), classes])
