@@ -62,8 +62,8 @@ from .wrapper.fitting import UnlabelledClassWarning as UnlabelledClassWarning
 from .wrapper.fitting import fit as fit
 from .wrapper.layer import wrapper_loss as wrapper_loss
 from .wrapper.model import Wrapper as Wrapper
+from .wrapper.policy import Promise as Promise
 from .wrapper.record import HeldOut as HeldOut
-from .wrapper.record import Promise as Promise
 from .wrapper.scoring import Scores as Scores
 from .wrapper.scoring import concentration as concentration
 from .wrapper.scoring import sample_scores as sample_scores

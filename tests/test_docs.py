@@ -17,7 +17,7 @@ LAYERS = [
     {"decisions"},
     {"data"},
     {"workflows"},
-    {"plots", "report", "results"},
+    {"plots", "report", "results", "estimator"},
     {"cli", "__main__"},
 ]
 

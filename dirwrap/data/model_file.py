@@ -18,10 +18,12 @@ from dirwrap.data.atomic import replacing
 from dirwrap.rows.copies import Ruler, Signatures
 from dirwrap.rows.memory import Memory, Traces
 from dirwrap.rows.scaling import Scaler
+from dirwrap.wrapper import policy
 from dirwrap.wrapper.experts import Experts
 from dirwrap.wrapper.model import ANSWERS, Model, Wrapper
 from dirwrap.wrapper.networks import AutoNetwork, PaperNetwork
-from dirwrap.wrapper.record import HeldOut, Promise, Record
+from dirwrap.wrapper.record import HeldOut, Record
+from dirwrap.wrapper.reference import Reference
 from dirwrap.wrapper.scoring import score
 
 FORMAT_VERSION = 3
@@ -56,7 +58,7 @@ def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
         "classes": {"network": type(network).__name__, "memory": type(record.memory).__name__},
         "network": {name: getattr(network, name) for name in sorted(names)},
         "answer": wrapper.model.answer,
-        "promise": wrapper.promise and wrapper.promise._asdict(),
+        **policy.to_json(wrapper.promise, wrapper.sets, wrapper.costs),
         "metadata": dict(wrapper.metadata),
     }
     kept = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
@@ -120,10 +122,14 @@ def _read(file: Any) -> Wrapper:
             for name, part in state["memory"].items()
         }
     )
+    reference = Reference.from_state(state["reference"]) if "reference" in state else None
+    promise, sets, costs = policy.from_json(header)
     wrapper = Wrapper(
         model=model,
-        record=Record(state["label_counts"], HeldOut(**state["held_out"]), memory),
-        last_promise=header["promise"] and Promise(**header["promise"]),
+        record=Record(state["label_counts"], HeldOut(**state["held_out"]), memory, reference),
+        last_promise=promise,
+        sets=sets,
+        costs=costs,
         class_map=state.get("class_map"),
         threshold=threshold,
         metadata=FrozenDict(header["metadata"]),

@@ -13,7 +13,7 @@ from dirwrap.decisions.thresholds import Certificate, Sample, certify_samples, p
 from dirwrap.rows.batch import from_arrays, take
 from dirwrap.rows.labelled import Labelled, labelled_rows
 from dirwrap.wrapper.model import Wrapper
-from dirwrap.wrapper.record import Promise
+from dirwrap.wrapper.policy import Promise
 from dirwrap.wrapper.scoring import inputs_for, score_inputs
 
 Status = Literal["holds", "unclear", "broken", "untested"]

@@ -22,7 +22,7 @@ from dirwrap.workflows.pools import NO_ANSWER, unanswered_notes
 from dirwrap.workflows.scoring import count_draws
 from dirwrap.wrapper.inputs import black_box_doubt
 from dirwrap.wrapper.model import Wrapper
-from dirwrap.wrapper.record import Promise
+from dirwrap.wrapper.policy import Promise
 from dirwrap.wrapper.scoring import inputs_for, judged_answers, sample_inputs, score_inputs
 
 FRACTIONS = (0.1, 0.2, 0.3)

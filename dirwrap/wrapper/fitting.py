@@ -22,6 +22,7 @@ from dirwrap.wrapper.methods import METHODS, Options, Trained
 from dirwrap.wrapper.model import ANSWERS, Answer, Wrapper
 from dirwrap.wrapper.networks import MethodName
 from dirwrap.wrapper.record import HeldOut, Record
+from dirwrap.wrapper.summarising import with_reference
 
 MAX_FITTED_CLASSES = 5000
 
@@ -103,6 +104,7 @@ def fit(
     with using_mesh(embeddings, predictions):
         rows = labelled_rows(batch, weights)
         wrapper = fit_rows(key, rows, outliers, weights, num_classes, method, options)
+        wrapper = with_reference(wrapper, batch, rows)
     if not wrapper.label_counts.all():
         missing = ", ".join(map(str, np.flatnonzero(wrapper.label_counts == 0)))
         message = f"These classes have no label, so nothing is learned of them: {missing}."

@@ -12,7 +12,8 @@ from dirwrap._checks import InputError, Values
 from dirwrap.rows.scaling import Scaler
 from dirwrap.wrapper.experts import Evidence, Experts
 from dirwrap.wrapper.networks import LayerParameters, MethodName, Network
-from dirwrap.wrapper.record import HeldOut, Promise, Record
+from dirwrap.wrapper.policy import Costs, Promise, SetPromise
+from dirwrap.wrapper.record import HeldOut, Record
 
 Answer = Literal["prediction", "suggestion"]
 ANSWERS = get_args(Answer)
@@ -57,6 +58,8 @@ class Wrapper(struct.PyTreeNode):
         class_map: Weights from the black box's classes to the user's, if they differ.
         threshold: Rows with `uncertainty >= threshold` are rejected, if one has been set.
         last_promise: From its last certificate. Read `promise`, which knows if it still applies.
+        sets: What its prediction sets promise, if it gives any.
+        costs: What it decides by, if it has no threshold.
         metadata: Any JSON values to save with it. A table's names and columns are kept here.
     """
 
@@ -65,15 +68,18 @@ class Wrapper(struct.PyTreeNode):
     class_map: np.ndarray | None = None
     threshold: float | None = None
     last_promise: Promise | None = struct.field(pytree_node=False, default=None)
+    sets: SetPromise | None = struct.field(pytree_node=False, default=None)
+    costs: Costs | None = struct.field(pytree_node=False, default=None)
     metadata: FrozenDict = struct.field(pytree_node=False, default=FrozenDict())
 
     @property
     def promise(self) -> Promise | None:
         """What the threshold promises, or `None` if it is not the one that was certified."""
-        if self.last_promise is None or self.threshold is None:
-            return None
-        same = np.float32(self.threshold) == np.float32(self.last_promise.threshold)
-        return self.last_promise if same else None
+        promise = self.last_promise
+        if promise is None or self.threshold is None:
+            return promise if promise and promise.per else None
+        same = not promise.per and np.float32(self.threshold) == np.float32(promise.threshold)
+        return promise if same else None
 
     @property
     def held_out(self) -> HeldOut:
@@ -123,4 +129,4 @@ class Wrapper(struct.PyTreeNode):
     def with_threshold(self, threshold: float) -> "Wrapper":
         """Set a threshold, lowered if need be so that it rejects rows without an answer."""
         lowered = min(threshold, self.model.largest_uncertainty)
-        return self.replace(threshold=lowered, last_promise=None)
+        return self.replace(threshold=lowered, last_promise=None, costs=None)

@@ -10,6 +10,7 @@ import numpy as np
 
 from dirwrap.rows.batch import take
 from dirwrap.rows.memory import Memory
+from dirwrap.wrapper.reference import Reference
 
 
 class HeldOut(NamedTuple):
@@ -44,19 +45,6 @@ class HeldOut(NamedTuple):
         return take(self, self.random) if self.random.sum() >= 30 else self
 
 
-class Promise(NamedTuple):
-    """What a certified threshold promises.
-
-    With probability `1 - delta`, the error among new rows under `threshold` is at most
-    `max_risk`. It rests on `rows` labelled rows, of which copies and groups count once.
-    """
-
-    threshold: float
-    max_risk: float
-    delta: float
-    rows: int
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Record:
     """To JAX this is one static value, so no transformation can round or drop its arrays.
@@ -65,11 +53,13 @@ class Record:
         label_counts: `[C]`; the number of training labels of each class.
         held_out: An estimate of the wrapper's quality.
         memory: What lets it recognise its training rows.
+        reference: What `monitor` compares new rows with.
     """
 
     label_counts: np.ndarray
     held_out: HeldOut
     memory: Memory
+    reference: Reference | None = None
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Record) and self._digest == other._digest)
@@ -80,6 +70,8 @@ class Record:
     @functools.cached_property
     def _digest(self) -> bytes:
         digest = hashlib.sha256()
-        for leaf in jax.tree.leaves((self.label_counts, self.held_out, self.memory)):
+        for leaf in jax.tree.leaves(
+            (self.label_counts, self.held_out, self.memory, self.reference)
+        ):
             digest.update(np.asarray(leaf).tobytes())
         return digest.digest()

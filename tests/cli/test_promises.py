@@ -50,7 +50,7 @@ def test_evaluate_says_whether_the_promise_holds(run, make_table):
 def test_a_promise_belongs_to_its_threshold():
     wrapper = dirwrap.load("m")
     assert jax.jit(lambda one: one)(jax.device_put(wrapper)).promise == wrapper.promise
-    assert wrapper.promise[1:] == (0.15, 0.1, 500)
+    assert wrapper.promise[1:4] == (0.15, 0.1, 500)
     dirwrap.save(wrapper.replace(threshold=0.99), "moved")
     assert dirwrap.load("moved").promise is None
 
