@@ -31,6 +31,7 @@ from .decisions.thresholds import Certificate as Certificate
 from .decisions.thresholds import certify_threshold as certify_threshold
 from .decisions.thresholds import fraction_threshold as fraction_threshold
 from .metrics.baselines import black_box_scores as black_box_scores
+from .metrics.bootstrap import compare_rejectors as compare_rejectors
 from .metrics.calibration import confidence_bins as confidence_bins
 from .metrics.calibration import ece as ece
 from .metrics.rejection import augrc as augrc

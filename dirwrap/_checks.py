@@ -30,8 +30,11 @@ def as_array(values: Values) -> np.ndarray:
     return np.asarray(values)
 
 
-def numbers(name: str, values: Values, *, ndim: int, infinite: bool = False) -> np.ndarray:
-    """Real numbers with `ndim` axes and no NaN, in the precision that they came in."""
+def numbers(name: str, values: Values, *, ndim: int | None, infinite: bool = False) -> np.ndarray:
+    """Real numbers with no NaN, in the precision that they came in.
+
+    They have `ndim` axes. `None` allows any batch axes, and puts the rows last.
+    """
     try:
         array = as_array(values)
         if array.dtype.kind in "OV":  # Python objects, or bfloat16
@@ -40,26 +43,32 @@ def numbers(name: str, values: Values, *, ndim: int, infinite: bool = False) -> 
         raise InputError(f"{name} is not an array of numbers ({error}); convert it.") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} has dtype {array.dtype}; convert it to real numbers.")
-    if array.ndim != ndim:
+    if ndim not in (None, array.ndim):
         layout = "[rows]" if ndim == 1 else "[rows, columns]"
         raise InputError(f"{name} has shape {array.shape}; reshape it to {layout}.")
     valid = ~np.isnan(array) if infinite else np.isfinite(array)
-    require(name, array, valid, "fill in or remove that row")
+    require(name, array, valid, "fill in or remove that row", rows_last=ndim is None)
     return array
 
 
-def flags(name: str, values: Values) -> np.ndarray:
-    """A vector of booleans, given as such or as 0 and 1."""
-    array = numbers(name, values, ndim=1)
-    require(name, array, (array == 0) | (array == 1), "use True and False, or 1 and 0")
+def flags(name: str, values: Values, *, ndim: int | None = 1) -> np.ndarray:
+    """Booleans, given as such or as 0 and 1."""
+    array = numbers(name, values, ndim=ndim)
+    remedy = "use True and False, or 1 and 0"
+    require(name, array, (array == 0) | (array == 1), remedy, rows_last=ndim is None)
     return array.astype(bool)
 
 
-def fractions(name: str, values: Values) -> np.ndarray:
-    """A vector of numbers from 0 to 1. Rounding just beyond 1 is forgiven."""
-    array = numbers(name, values, ndim=1)
-    require(name, array, (array >= 0) & (array <= 1 + 1e-6), "use numbers from 0 to 1")
+def fractions(name: str, values: Values, *, ndim: int | None = 1) -> np.ndarray:
+    """Numbers from 0 to 1."""
+    array = numbers(name, values, ndim=ndim)
+    require(name, array, is_fraction(array), "use numbers from 0 to 1", rows_last=ndim is None)
     return np.minimum(array, 1.0)
+
+
+def is_fraction(array: Values) -> Values:
+    """Whether each entry lies from 0 to 1. Rounding just beyond 1 is forgiven."""
+    return (array >= 0) & (array <= 1 + 1e-6)
 
 
 def classes(name: str, values: Values, count: int | None, *, unknown: bool = False) -> np.ndarray:
@@ -88,9 +97,9 @@ def probabilities(name: str, values: Values) -> np.ndarray:
     return np.maximum(array, 0) / totals[:, None]
 
 
-def sums_to_one(rows: np.ndarray) -> np.ndarray:
+def sums_to_one(rows: Values) -> Values:
     """Whether each row does, but for rounding to two decimals, which costs 0.005 a class."""
-    return np.abs(rows.sum(axis=1) - 1) <= np.clip(0.005 * rows.shape[1], 0.02, 0.1) + 1e-4
+    return abs(rows.sum(axis=-1) - 1) <= min(max(0.005 * rows.shape[-1], 0.02), 0.1) + 1e-4
 
 
 def predictions(values: Values, count: int | None, *, name: str = "predictions") -> np.ndarray:
@@ -122,9 +131,20 @@ def same_length(**arrays: np.ndarray) -> None:
         raise InputError(f"The numbers of rows differ: {found}; give one entry a row in each.")
 
 
-def require(name: str, array: np.ndarray, valid: np.ndarray, remedy: str, first: int = 0) -> None:
+def require(
+    name: str,
+    array: np.ndarray,
+    valid: np.ndarray,
+    remedy: str,
+    first: int = 0,
+    *,
+    rows_last: bool = False,
+) -> None:
     """Raise an error about the first entry that is not `valid`, numbering rows from `first`."""
     if not valid.all():
-        row, *column = place = np.unravel_index(np.argmin(valid), valid.shape)
-        where = f"row {first + row}" + (f", column {column[0]}" if column else "")
-        raise InputError(f"In {where} (counting from 0), {name} is {array[place]:.6g}; {remedy}.")
+        array, valid = np.atleast_1d(array, valid)
+        place = [int(index) for index in np.unravel_index(np.argmin(valid), valid.shape)]
+        value, where = array[tuple(place)], f"row {first + place.pop(-1 if rows_last else 0)}"
+        if place:
+            where += f" of batch entry {place}" if rows_last else f", column {place[0]}"
+        raise InputError(f"In {where} (counting from 0), {name} is {value:.6g}; {remedy}.")

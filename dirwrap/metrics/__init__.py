@@ -1,1 +1,1 @@
-"""Measures of rejection and calibration."""
+"""Measures of rejection and calibration, each written once for NumPy and for JAX."""

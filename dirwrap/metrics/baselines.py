@@ -1,44 +1,70 @@
 """The uncertainties that a black box's probabilities give without any wrapper."""
 
+import math
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
 from dirwrap import _checks
-from dirwrap._checks import Values
+from dirwrap._checks import InputError, Values
+from dirwrap.metrics.inputs import library
 
 
 class BlackBoxScores(NamedTuple):
     """One value a row in each field. Higher always means less certain."""
 
-    entropy: np.ndarray
-    softmax_response: np.ndarray
-    least_confidence: np.ndarray
-    margin: np.ndarray
-    ratio: np.ndarray
+    entropy: Values
+    softmax_response: Values
+    least_confidence: Values
+    margin: Values
+    ratio: Values
 
 
 def black_box_scores(predictions: Values) -> BlackBoxScores:
-    """Score `[N, C]` probabilities, whose two largest in a row are `p₁ ≥ p₂`.
+    """Score `[*batch, C]` probabilities, whose two largest in a row are `p₁ ≥ p₂`.
 
     The fields are the entropy `-Σ p·log p`, the softmax response `1 - p₁`, the least confidence
-    `(1 - p₁)·C / (C - 1)`, the margin `1 - (p₁ - p₂)` and the ratio `p₂ / p₁`.
+    `(1 - p₁)·C / (C - 1)`, the margin `1 - (p₁ - p₂)` and the ratio `p₂ / p₁`. Under a JAX
+    transformation, a row that is not a distribution gets NaN.
 
     Example:
         >>> scores = black_box_scores([[0.5, 0.5, 0.0], [1.0, 0.0, 0.0]])
         >>> print(scores.entropy.round(3), scores.margin)
         [0.693 0.   ] [1. 0.]
     """
-    ranked = np.partition(_checks.probabilities("predictions", predictions), -2, axis=1)
-    first, second = ranked[:, -1], ranked[:, -2]
-    # 1 - p₁ would round every very confident row to zero, and tie them.
-    rest = ranked[:, :-1].sum(axis=1)
-    num_classes = ranked.shape[1]
+    xp = library(predictions)
+    p, first, second, rest = (_split_on_host if xp is np else _split_traced)(predictions)
+    num_classes = p.shape[-1]
     return BlackBoxScores(
-        entropy=special.entr(ranked).sum(axis=1),
+        entropy=0 - (p * xp.log(xp.where(p > 0, p, 1))).sum(axis=-1),  # a plain minus gives -0.0
         softmax_response=rest,
         least_confidence=rest * num_classes / (num_classes - 1),
         margin=rest + second,
         ratio=second / first,
     )
+
+
+def _split_on_host(predictions: Values) -> tuple[np.ndarray, ...]:
+    """The probabilities, their largest, their second largest, and the sum of all but the largest.
+
+    That sum is not `1 - p₁`, which would round every very confident row to zero, and tie them.
+    """
+    p = _checks.numbers("predictions", predictions, ndim=2 if np.ndim(predictions) == 2 else None)
+    # A vector is one row's probabilities only if it could not be the rows' classes instead.
+    is_one_row = p.ndim == 1 and p.dtype.kind == "f" and _checks.sums_to_one(p)
+    rows = p.reshape(math.prod(p.shape[:-1]), p.shape[-1]) if p.ndim > 2 or is_one_row else p
+    p = np.partition(_checks.probabilities("predictions", rows).reshape(p.shape), -2, axis=-1)
+    return p, p[..., -1], p[..., -2], p[..., :-1].sum(axis=-1)
+
+
+def _split_traced(p: jax.Array) -> tuple[jax.Array, ...]:
+    """Like `_split_on_host`, with no sort, at which XLA is slow."""
+    if not p.ndim or p.shape[-1] < 2:
+        raise InputError(f"predictions has shape {p.shape}; put two or more classes last.")
+    p = p if p.dtype == np.float64 else p.astype(jnp.float32)
+    valid = _checks.sums_to_one(p) & (p.min(axis=-1) >= -1e-6)
+    p = jnp.where(p < 0, 0, p) / jnp.where(valid, p.sum(axis=-1), jnp.nan)[..., None]
+    others = jnp.where(jax.nn.one_hot(p.argmax(axis=-1), p.shape[-1], dtype=bool), 0, p)
+    return p, p.max(axis=-1), others.max(axis=-1), others.sum(axis=-1)

@@ -1,49 +1,32 @@
-"""How well an uncertainty ranks a classifier's errors.
+"""How well an uncertainty ranks a classifier's errors."""
 
-These run on the host in NumPy, whose sort is many times faster than XLA's on a CPU and whose
-64-bit counts are exact. Rows with equal uncertainty form one group, so their order never matters.
-"""
-
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dirwrap import _checks
-from dirwrap._checks import InputError, Values
+from dirwrap._checks import Values
+from dirwrap.metrics.counting import Counts, count, positions, read_ranking
+from dirwrap.metrics.counting import risk_coverage as risk_coverage
+from dirwrap.metrics.inputs import Rows, checked, each_entry, library, metric
 
 
 class RejectionMetrics(NamedTuple):
     """Condessa et al.'s measures, one value for each rejected `fraction`. NaN means undefined."""
 
-    nra: np.ndarray
-    cq: np.ndarray
-    rq: np.ndarray
-    fraction: np.ndarray
+    nra: Values
+    cq: Values
+    rq: Values
+    fraction: Values
 
 
-class RiskCoverage(NamedTuple):
-    """The rows and the errors with at most each distinct `uncertainty`, in rising order."""
-
-    uncertainty: np.ndarray
-    accepted: np.ndarray
-    errors: np.ndarray
-
-
-def risk_coverage(uncertainty: Values, correct: Values) -> RiskCoverage:
-    """Check the inputs, and count. Every other measure follows from these counts."""
-    uncertainty = _checks.numbers("uncertainty", uncertainty, ndim=1, infinite=True)
-    correct = _checks.flags("correct", correct)
-    _checks.same_length(uncertainty=uncertainty, correct=correct)
-    if not len(correct):
-        raise InputError("uncertainty and correct are empty; give at least one labelled row.")
-    # Sorting values is far cheaper than sorting indices and gathering by them.
-    levels, counts = np.unique(uncertainty, return_counts=True)
-    errors = np.searchsorted(np.sort(uncertainty[~correct]), levels, side="right")
-    return RiskCoverage(levels, np.cumsum(counts), errors)
-
-
+@metric
 def rejection_metrics(
-    uncertainty: Values, correct: Values, fractions: Values | None = None
+    uncertainty: Values,
+    correct: Values,
+    fractions: Values | None = None,
+    *,
+    weights: Values | None = None,
 ) -> RejectionMetrics:
     """Measure what rejecting the most uncertain rows achieves.
 
@@ -52,95 +35,150 @@ def rejection_metrics(
     - RQ, rejection quality: the odds of being wrong among rejected rows over those among all.
 
     Args:
-        uncertainty: `[N]`; higher is rejected first.
-        correct: `[N]`; whether the prediction is right.
+        uncertainty: `[*batch, N]`; higher is rejected first.
+        correct: `[*batch, N]`; whether the prediction is right.
         fractions: Shares of the rows to reject. One that falls inside a tie takes the tie's
-            average. `None` gives every point at which a threshold can cut.
+            average. `None` gives every point at which a threshold can cut. With batch axes or
+            traced inputs there are then `N` points, since tied rows repeat theirs.
+        weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
+
+    Returns:
+        Fields of shape `[*batch, *fractions.shape]`.
 
     Example:
         >>> metrics = rejection_metrics([1, 2, 3, 4], [1, 0, 1, 0], [0.25, 0.5])
         >>> print(metrics.cq, metrics.rq)
         [0.75 0.5 ] [inf  1.]
     """
-    _, accepted, errors = risk_coverage(uncertainty, correct)
-    total, wrong = accepted[-1], errors[-1]
+    rows = read_ranking(uncertainty, correct, weights)
+    xp, counts = library(*rows, fractions), count(rows)
     if fractions is None:
-        kept, kept_wrong = accepted[::-1], errors[::-1]
+        shape, kept = (counts.right.shape[-1] - 1,), Counts(*(x[..., :0:-1] for x in counts))
     else:
-        kept = total * (1 - _checks.fractions("fractions", np.ravel(fractions)).astype(float))
-        # A tenth of 30 rows is 3 rows, not 3.0000000000000004.
-        kept = np.where(np.abs(kept - kept.round()) < 1e-7 * total, kept.round(), kept)
-        kept = kept.reshape(np.shape(fractions))
-        kept_wrong = np.interp(kept, np.r_[0, accepted], np.r_[0, errors])
-    kept_right = kept - kept_wrong
-    rejected_wrong = wrong - kept_wrong
-    rejected_right = np.maximum(total - wrong - kept_right, 0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return RejectionMetrics(
-            nra=kept_right / kept,
-            cq=(kept_right + rejected_wrong) / total,
-            rq=rejected_wrong / rejected_right * (total - wrong) / wrong,
-            fraction=1 - kept / total,
-        )
+        fractions = checked(_checks.fractions, "fractions", fractions)
+        shape, kept = fractions.shape, _cut(xp, counts, xp.ravel(fractions).astype(float))
+    right, wrong = (x[..., -1:] for x in counts)
+    rejected_right, rejected_wrong = xp.maximum(right - kept.right, 0), wrong - kept.wrong
+    accepted, total = kept.right + kept.wrong, right + wrong
+    fields = RejectionMetrics(
+        nra=kept.right / accepted,
+        cq=(kept.right + rejected_wrong) / total,
+        rq=rejected_wrong / rejected_right * right / wrong,
+        fraction=1 - accepted / total,
+    )
+    return RejectionMetrics(*(x.reshape((*total.shape[:-1], *shape))[()] for x in fields))
 
 
-def aurc(uncertainty: Values, correct: Values) -> float:
+def _cut(xp: Any, counts: Counts, fractions: Values) -> Counts:
+    """What is kept when each of these shares of the weight is rejected."""
+    accepted = xp.asarray(counts.right + counts.wrong)
+    total = accepted[..., -1:]
+    fractions = xp.where(_checks.is_fraction(fractions), fractions, np.nan)
+    kept = total * (1 - fractions[(None,) * (total.ndim - 1)])
+    # A tenth of 30 rows is 3 rows, not 3.0000000000000004.
+    rounding = max(1e-7, 2 * float(np.finfo(kept.dtype).eps))
+    kept = xp.where(abs(kept - kept.round()) < rounding * total, kept.round(), kept)
+    return Counts(*(each_entry(xp, xp.interp, kept, accepted, x) for x in counts))
+
+
+@metric
+def aurc(uncertainty: Values, correct: Values, *, weights: Values | None = None) -> Values:
     """Area under the curve of `errors accepted / accepted` against coverage. Lower is better.
 
     Trapezoids join one point for each distinct uncertainty. At coverage 0 the risk is that of
     the first group.
 
+    Args:
+        uncertainty: `[*batch, N]`; higher is rejected first.
+        correct: `[*batch, N]`; whether the prediction is right.
+        weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
+
     Example:
         >>> round(aurc([1, 2, 3, 4], [1, 0, 1, 0]), 4)
         0.2708
     """
-    _, accepted, errors = risk_coverage(uncertainty, correct)
-    return _selective_area(accepted, errors)
+    return _selective_area(count(read_ranking(uncertainty, correct, weights)))
 
 
-def excess_aurc(uncertainty: Values, correct: Values) -> float:
-    """`aurc` minus that of a ranking with every error last.
+@metric
+def excess_aurc(uncertainty: Values, correct: Values, *, weights: Values | None = None) -> Values:
+    """`aurc` minus that of a ranking with every error last. Lower is better.
+
+    Args:
+        uncertainty: `[*batch, N]`; higher is rejected first.
+        correct: `[*batch, N]`; whether the prediction is right.
+        weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
 
     Example:
         >>> excess_aurc([1, 2, 3, 4], [1, 1, 0, 0])
         0.0
     """
-    _, accepted, errors = risk_coverage(uncertainty, correct)
-    ranks = np.arange(1, accepted[-1] + 1)
-    best = _selective_area(ranks, np.maximum(ranks - (accepted[-1] - errors[-1]), 0))
-    return _selective_area(accepted, errors) - best
+    rows = read_ranking(uncertainty, correct, weights)
+    counts = count(rows)
+    return _selective_area(counts) - _selective_area(_errors_last(rows, counts))
 
 
-def augrc(uncertainty: Values, correct: Values) -> float:
+def _errors_last(rows: Rows, counts: Counts) -> Counts:
+    """The best ranking. Its errors share their weight equally, so their order does not matter."""
+    xp, length = rows.xp, rows.values.shape[-1]
+    is_error = ~rows.correct if rows.weights is None else ~rows.correct & (rows.weights > 0)
+    errors = is_error.sum(axis=-1, keepdims=True)
+    rank, others = positions(rows, length + 1), length - errors
+
+    def spread(weight: Values, among: Values, reached: Values) -> Values:
+        return weight[..., -1:] / xp.maximum(among, 1).astype(float) * reached.astype(float)
+
+    return Counts(
+        spread(counts.right, others, xp.minimum(rank, others)),
+        spread(counts.wrong, errors, xp.maximum(rank - others, 0)),
+    )
+
+
+@metric
+def augrc(uncertainty: Values, correct: Values, *, weights: Values | None = None) -> Values:
     """Area under the curve of `errors accepted / all rows` against coverage (Traub et al. 2024).
+
+    Args:
+        uncertainty: `[*batch, N]`; higher is rejected first.
+        correct: `[*batch, N]`; whether the prediction is right.
+        weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
 
     Example:
         >>> augrc([1, 2, 3, 4], [1, 0, 1, 0])
         0.1875
     """
-    _, accepted, errors = risk_coverage(uncertainty, correct)
-    return _area(accepted, errors / accepted[-1], start=0)
+    right, wrong = count(read_ranking(uncertainty, correct, weights))
+    accepted = right + wrong
+    return _mean_height(accepted, wrong) / accepted[..., -1]
 
 
-def error_auroc(uncertainty: Values, correct: Values) -> float:
+@metric
+def error_auroc(uncertainty: Values, correct: Values, *, weights: Values | None = None) -> Values:
     """The chance that an error is more uncertain than a right answer; a tie counts half.
 
     It is NaN if all rows are right or all are wrong.
+
+    Args:
+        uncertainty: `[*batch, N]`; higher is rejected first.
+        correct: `[*batch, N]`; whether the prediction is right.
+        weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
 
     Example:
         >>> error_auroc([1, 2, 3, 4], [1, 0, 1, 0])
         0.75
     """
-    _, accepted, errors = risk_coverage(uncertainty, correct)
-    right = accepted - errors
-    return _area(errors, right / right[-1], start=0) if errors[-1] and right[-1] else np.nan
+    right, wrong = count(read_ranking(uncertainty, correct, weights))
+    return _mean_height(wrong, right) / right[..., -1]
 
 
-def _selective_area(accepted: np.ndarray, errors: np.ndarray) -> float:
-    risk = errors / accepted
-    return _area(accepted, risk, start=risk[0])
+def _selective_area(counts: Counts) -> Values:
+    xp, accepted = library(*counts), counts.right + counts.wrong
+    accepts_any = accepted > 0
+    risk = counts.wrong / xp.where(accepts_any, accepted, 1)
+    first = xp.take_along_axis(risk, accepts_any.argmax(axis=-1, keepdims=True), axis=-1)
+    return _mean_height(accepted, xp.where(accepts_any, risk, first))
 
 
-def _area(counts: np.ndarray, height: np.ndarray, *, start: float) -> float:
-    """The mean height of a curve over rising `counts`, which begins at `(0, start)`."""
-    return float(np.trapezoid(np.r_[start, height], np.r_[0, counts]) / counts[-1])
+def _mean_height(along: Values, height: Values) -> Values:
+    """That of the straight lines through these points, where `along` rises from 0."""
+    return library(along, height).trapezoid(height, along) / along[..., -1]

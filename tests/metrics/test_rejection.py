@@ -64,8 +64,10 @@ def test_a_black_box_that_never_varies(right):
     [
         ([1, np.nan], [1, 0], 0.1, "row 1.*uncertainty is nan"),
         ([1, 2], [1, 2], 0.1, "row 1.*correct is 2"),
-        ([1, 2], [1], 0.1, "uncertainty has 2, correct has 1"),
-        ([[1, 2]], [1], 0.1, r"shape \(1, 2\)"),
+        ([1, 2], [1], 0.1, r"rows differ: uncertainty has shape \(2,\), correct has shape \(1,\)"),
+        ([[1], [2]], [[1], [0]], 0.1, r"shape \(2, 1\); reshape"),
+        ([[1, 2]] * 2, [[1, 0]] * 3, 0.1, "batch axes differ"),
+        ([[1, 2], [np.nan, 2]], [1, 0], 0.1, r"row 0 of batch entry \[1\]"),
         ([], [], 0.1, "empty"),
         ([1, 2], [1, 0], 10, "fractions is 10; use numbers from 0 to 1"),
     ],
