@@ -16,7 +16,9 @@ NO_PROMISE = 3
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    options = build_parser().parse_args(argv)
+    options = (parser := build_parser()).parse_args(argv)
+    if options.command == "certify" and not (options.max_risk or options.sets):
+        parser.error("certify needs --max-risk, --sets or both")
     try:
         return _run(options)
     except KeyboardInterrupt:

@@ -23,7 +23,7 @@ def table(options: Namespace) -> Table:
 
 def inputs(options: Namespace) -> list[Path]:
     """Every file that the command may read."""
-    others = (getattr(options, name, None) for name in ("ood", "cost"))
+    others = (getattr(options, name, None) for name in ("ood", "cost", "reference"))
     model = [options.model] if "model" in options else []
     return table(options).paths(*others) + model
 

@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 from tqdm import tqdm
 
 from dirwrap._names import printable
+
+_WIDTH = 100
 
 
 def progress(description: str) -> Any:
@@ -22,6 +25,12 @@ def progress(description: str) -> Any:
 def note(*messages: str) -> None:
     for message in messages:
         print(f"Note: {message}", file=sys.stderr)
+
+
+def say(*paragraphs: str) -> None:
+    """Print each that is not empty on lines of its own, broken between words."""
+    for paragraph in filter(None, paragraphs):
+        print(textwrap.fill(paragraph, _WIDTH, break_long_words=False, break_on_hyphens=False))
 
 
 def percent(share: float | np.floating) -> str:

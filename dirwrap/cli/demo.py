@@ -2,6 +2,7 @@
 
 import time
 from argparse import Namespace
+from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -9,11 +10,11 @@ from matplotlib.figure import Figure
 
 from dirwrap import plots
 from dirwrap._checks import InputError
-from dirwrap.cli import console, evaluate
+from dirwrap.cli import console
 from dirwrap.data.atomic import check_destination, replacing
 from dirwrap.metrics.baselines import black_box_scores
 from dirwrap.toy import toy_problem
-from dirwrap.workflows.evaluating import measure
+from dirwrap.workflows.evaluating import FRACTIONS, RankingQuality, measure
 from dirwrap.wrapper.fitting import fit
 from dirwrap.wrapper.scoring import sample_scores, score
 
@@ -45,7 +46,7 @@ def run(options: Namespace) -> int:
         "paper": sampled,
         "auto": np.asarray(score(auto, x, p).uncertainty),
     }
-    evaluate.print_rejection({name: measure(u, correct) for name, u in uncertainties.items()})
+    _print_rejection({name: measure(u, correct) for name, u in uncertainties.items()})
 
     *maps, curves = figure.subplots(1, 4)
     for axes, (name, uncertainty) in zip(maps, uncertainties.items(), strict=True):
@@ -57,3 +58,21 @@ def run(options: Namespace) -> int:
         figure.savefig(scratch, dpi=110)
     print(f"\nWrote {options.output}.")
     return 0
+
+
+def _print_rejection(measures: Mapping[str, RankingQuality]) -> None:
+    """One column for each ranking."""
+    areas = {
+        "excess_aurc": "Excess AURC",
+        "aurc": "AURC",
+        "augrc": "AUGRC",
+        "error_auroc": "Error AUROC",
+    }
+    columns = [vars(one) for one in measures.values()]
+    rows = [[title, *(one[name] for one in columns)] for name, title in areas.items()]
+    rows += [
+        [f"{name.upper()} at {fraction:.0%}", *(one[name][i] for one in columns)]
+        for name in ("nra", "cq", "rq")
+        for i, fraction in enumerate(FRACTIONS)
+    ]
+    console.print_table(["", *(name.replace("_", " ") for name in measures)], rows)

@@ -1,11 +1,13 @@
 """`dirwrap evaluate`."""
 
 from argparse import Namespace
-from collections.abc import Mapping
 
 from dirwrap.cli import NO_PROMISE, arguments, console, showing
 from dirwrap.data.model_file import load
-from dirwrap.workflows.evaluating import FRACTIONS, Evaluation, RankingQuality, evaluate_table
+from dirwrap.workflows.evaluating import FRACTIONS, Evaluation, ThresholdQuality, evaluate_table
+from dirwrap.workflows.promises import is_broken, present
+
+_CLASSES_SHOWN = 4
 
 
 def run(options: Namespace) -> int:
@@ -15,47 +17,75 @@ def run(options: Namespace) -> int:
         load(options.model),
         arguments.table(options),
         num_samples=arguments.num_samples(options),
+        cost=options.cost,
+        review_cost=options.review_cost,
         progress=console.progress("Embedding"),
     )
     showing.show(result, options, _print)
-    return NO_PROMISE if result.certificate and result.certificate.status == "broken" else 0
-
-
-def print_rejection(measures: Mapping[str, RankingQuality]) -> None:
-    """One column for each ranking."""
-    areas = {
-        "excess_aurc": "Excess AURC",
-        "aurc": "AURC",
-        "augrc": "AUGRC",
-        "error_auroc": "Error AUROC",
-    }
-    columns = [vars(one) for one in measures.values()]
-    rows = [[title, *(one[name] for one in columns)] for name, title in areas.items()]
-    rows += [
-        [f"{name.upper()} at {fraction:.0%}", *(one[name][i] for one in columns)]
-        for name in ("nra", "cq", "rq")
-        for i, fraction in enumerate(FRACTIONS)
-    ]
-    console.print_table(["", *(name.replace("_", " ") for name in measures)], rows)
+    return NO_PROMISE if is_broken(result.certificate, result.sets) else 0
 
 
 def _print(result: Evaluation) -> None:
-    if result.certificate:
-        print(*result.certificate.describe(), "", sep="\n")
-    print(
-        f"On {result.rows:,} rows, the black box is {result.accuracy:.1%} right, and the wrapper's "
-        f"own class {result.suggestion_accuracy:.1%}.\nECE is {result.ece['wrapper']:.4f} for the "
-        f"wrapper, and {result.ece['black_box']:.4f} for the black box.\n"
-    )
-    print_rejection(result.rejection)
-    if threshold := result.threshold:
-        print(
-            f"\nThe threshold accepts {threshold.coverage:.1%} of rows. The error among them is "
-            f"{console.percent(threshold.risk)}."
+    for check in present(result.certificate, result.sets):
+        console.say(*check.describe())
+        print()
+    if cost := result.cost:
+        review = "" if cost.review is None else f", and {cost.review:.4g} if all are reviewed"
+        console.say(
+            f"A row costs {cost.wrapper:.4g} with the wrapper's decisions, {cost.black_box:.4g} "
+            f"with the black box's answers{review}."
         )
-        for title, classes in ("Answer", threshold.by_answer), ("True class", threshold.by_label):
-            print()
-            console.print_table(
-                [title, "rows", "accepted", "errors", "error rate"],
-                ([c.name, c.rows, c.accepted, c.errors, console.percent(c.risk)] for c in classes),
-            )
+    if result.threshold:
+        _print_threshold(result.threshold)
+    console.say(
+        f"On {result.rows:,} rows, the black box is {result.accuracy:.1%} right, and the wrapper's "
+        f"own class {result.suggestion_accuracy:.1%}. Always answering {result.commonest_class!r} "
+        f"gives {result.commonest_accuracy:.1%}."
+    )
+    _print_rankings(result)
+
+
+def _print_threshold(threshold: ThresholdQuality) -> None:
+    rule = "wrapper" if threshold.value is None else f"threshold, {threshold.value:.4g},"
+    if not threshold.accepted:
+        console.say(f"The {rule} rejects every row.")
+        return
+    console.say(
+        f"The {rule} accepts {threshold.coverage:.1%} of rows, and {threshold.risk:.1%} of those "
+        "are wrong."
+    )
+    tables = (
+        ("Value", "accuracy", threshold.by_value),
+        ("Answer", "precision", threshold.by_answer),
+        ("True class", "recall", threshold.by_label),
+    )
+    for title, measure, records in tables:
+        if records:
+            showing.print_acceptance(title, measure, records, _CLASSES_SHOWN)
+    console.say(
+        "Precision and recall are the shares of the accepted rows that are right, by answer and "
+        "by true class."
+    )
+    print()
+
+
+def _print_rankings(result: Evaluation) -> None:
+    errors = {"wrapper": result.ece["wrapper"], "black_box_confidence": result.ece["black_box"]}
+    console.print_table(
+        ["Rejecting by", *(f"{one:.0%}" for one in FRACTIONS), "Excess AURC", "Error AUROC", "ECE"],
+        (
+            [
+                name.replace("_", " "),
+                *map(console.percent, one.nra),
+                one.excess_aurc,
+                one.error_auroc,
+                errors.get(name, ""),
+            ]
+            for name, one in result.comparable().items()
+        ),
+    )
+    console.say(
+        "The first three are the accuracy once that share is rejected. Excess AURC is the mean "
+        "error above a perfect ranking's. Error AUROC is the chance that an error is doubted more "
+        "than a right answer. ECE is how far stated confidence misses accuracy."
+    )

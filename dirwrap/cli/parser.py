@@ -19,8 +19,16 @@ def build_parser() -> argparse.ArgumentParser:
         ("demo", "run the whole job on a built-in problem", _demo),
         ("fit", "learn a wrapper from labelled rows", _data, _fit, _classes),
         ("certify", "set a wrapper's threshold from fresh labels", _model, _data, _certify),
-        ("score", "add an uncertainty and a decision to each row", _model, _data, _table, _draws),
-        ("evaluate", "measure a wrapper beside the black box", _model, _data, _results, _draws),
+        ("score", "add an uncertainty and a decision to each row", _model, _data, _table, _score),
+        ("evaluate", "measure a wrapper beside the black box", _model, _data, _results, _evaluate),
+        (
+            "monitor",
+            "say whether the data has changed, and the promise holds",
+            _model,
+            _data,
+            _results,
+            _monitor,
+        ),
         ("assess", "assess the black box from few labels", _data, _results, _assess, _classes),
         ("next", "mark the rows to label next", _data, _table, _next, _classes),
     ):
@@ -97,24 +105,63 @@ def _fit(command: Any) -> None:
         help="judge the black box's class (the default), or the one that the wrapper suggests",
     )
     _draws(command, "train through")
+    _features(command)
+    threshold = command.add_mutually_exclusive_group()
+    threshold.add_argument("--reject", metavar="F", type=_share, help="reject this share of rows")
+    _risk(command, threshold)
+
+
+def _features(command: Any) -> None:
     add = command.add_mutually_exclusive_group().add_argument
     add("--features", metavar="A,B", type=_names, default=(), help="columns to learn from")
     add("--encoder", metavar="MODEL", help="a Hugging Face ONNX model, or a folder, for the text")
-    threshold = command.add_mutually_exclusive_group()
-    threshold.add_argument("--reject", metavar="F", type=_share, help="reject this share of rows")
-    _risk(command, threshold, required=False)
 
 
 def _certify(command: Any) -> None:
     command.add_argument("-o", "--output", type=Path, help="default: replace MODEL")
-    _risk(command, command, required=True)
+    _risk(command, command)
+    _promises(command)
 
 
-def _risk(command: Any, group: Any, *, required: bool) -> None:
+def _risk(command: Any, group: Any) -> None:
     meaning = "certify that the error among accepted rows is at most R"
-    group.add_argument("--max-risk", metavar="R", type=_share, required=required, help=meaning)
+    group.add_argument("--max-risk", metavar="R", type=_share, help=meaning)
     meaning = "the chance that the certificate is wrong (default: 0.05)"
     command.add_argument("--delta", type=_share, default=0.05, help=meaning)
+
+
+def _promises(command: Any) -> None:
+    add = command.add_argument
+    add("--sets", metavar="F", type=_share, help="give sets that hold this share of the labels")
+    add("--per", metavar="answer|label|COLUMN", help="certify within each of these, all at once")
+
+
+def _costs(command: Any) -> None:
+    add = command.add_argument
+    meaning = "decide by a table of prediction, label and cost, where a prediction may be review"
+    add("--cost", metavar="FILE", type=Path, help=meaning)
+    meaning = "the cost of a review; without --cost, an error costs 1"
+    add("--review-cost", metavar="X", type=_amount, help=meaning)
+
+
+def _score(command: Any) -> None:
+    _draws(command)
+    _costs(command)
+    meaning = "do not check that the features belong to their rows"
+    command.add_argument("--trust-features", action="store_true", help=meaning)
+
+
+def _evaluate(command: Any) -> None:
+    _draws(command)
+    _costs(command)
+
+
+def _monitor(command: Any) -> None:
+    add = command.add_argument
+    meaning = "compare with these earlier rows (default: those of the fit or the certificate)"
+    add("--reference", metavar="FILE", type=Path, help=meaning)
+    meaning = "the smallest shift that matters, in standard deviations (default: 0.2)"
+    add("--tolerance", metavar="D", type=_amount, default=0.2, help=meaning)
 
 
 def _table(command: Any) -> None:
@@ -133,7 +180,10 @@ def _results(command: Any) -> None:
 
 
 def _assess(command: Any) -> None:
+    _features(command)
     add = command.add_argument
+    meaning = "poster gives each class its own Beta(1, 1) prior (default: auto)"
+    add("--method", choices=("auto", "poster"), default="auto", help=meaning)
     add("--by", metavar="NAME", help="also give the accuracy for each value of this column")
     add("--compare", metavar="NAME", help="the column with another black box's classes")
     add("--margin", type=_share, default=0.05, help="a gap too small to matter (default: 0.05)")
@@ -141,13 +191,15 @@ def _assess(command: Any) -> None:
 
 
 def _next(command: Any) -> None:
+    _features(command)
     add = command.add_argument
     add("-n", "--count", type=_whole(1, 10**9), default=50, help="rows to label (default: 50)")
     add(
         "--target",
-        choices=("least_accurate", "most_accurate", "most_biased"),
+        choices=("least_accurate", "most_accurate", "most_biased", "accuracy", "wrapper"),
         default="least_accurate",
-        help="the class to find (default: least_accurate)",
+        help="the class to find (default: least_accurate); or accuracy, to estimate it from the "
+        "fewest labels; or wrapper, to teach one most",
     )
     add("--top", type=_whole(1, 10**9), default=1, help="how many classes to find (default: 1)")
     add(
@@ -167,14 +219,24 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
     return whole_number
 
 
-def _share(text: str) -> float:
+def _number(text: str) -> float:
     try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        return float(text)
     except ValueError:
-        share = -1
+        return float("nan")  # which lies in no range
+
+
+def _share(text: str) -> float:
+    share = _number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     if not 0 < share < 1:
         raise argparse.ArgumentTypeError("use a number between 0 and 1, such as 0.05 or 5%")
     return share
+
+
+def _amount(text: str) -> float:
+    if not 0 <= (amount := _number(text)) < float("inf"):
+        raise argparse.ArgumentTypeError("use a number from 0 up, such as 0.2")
+    return amount
 
 
 def _names(text: str) -> list[str]:

@@ -1,8 +1,9 @@
-"""Further inputs to an assessment: a column's values, a rival's classes, costs and titles."""
+"""Further inputs to a workflow: a column's values, a rival's classes, costs and titles."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from dirwrap._checks import InputError
 from dirwrap.data import cells, parsing
@@ -10,7 +11,10 @@ from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns
-from dirwrap.data.sources import Source
+from dirwrap.data.sources import Piece, Source
+from dirwrap.decisions.strata import BY_CLASS, Strata, column_strata
+
+_REVIEW = "review"
 
 
 def values(reader: Reader, column: str) -> tuple[np.ndarray, list[str]]:
@@ -46,15 +50,55 @@ def class_titles(reader: Reader) -> list[str]:
     return [by_number.get(name, name) for name in reader.schema.classes]
 
 
+def strata(reader: Reader, per: str | None) -> str | Strata | None:
+    """What `--per` names: the answer, the label, or a column's values in the whole table."""
+    if not per or per in BY_CLASS:
+        return per or None
+    if cells.key(per) == cells.key(reader.schema.columns.label):
+        return "label"
+    spelt = reader.gather(lambda piece: cells.spelt(_per_column(piece, per)))
+    return column_strata(per, *pd.factorize(spelt, sort=True))
+
+
+def piece_strata(piece: Piece, per: str) -> Strata:
+    """The values of a column in one piece."""
+    return column_strata(per, *cells.spellings(_per_column(piece, per)))
+
+
 def costs(source: Source, classes: Sequence[str]) -> np.ndarray:
     """`[predicted, true]` costs. A pair that is not listed costs 1 if wrong, and 0 if right."""
-    matrix = 1 - np.eye(len(classes))
+    return costs_and_review(source, classes)[0]
+
+
+def costs_and_review(
+    source: Source, classes: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The same, and the cost of a review for each true class, if the table gives that.
+
+    A review is a row whose prediction is `review`, unless a class has that name. With an empty
+    label it is for every class that has no row of its own.
+    """
+    count = len(classes)
+    reviews = [] if _REVIEW in map(cells.key, classes) else [_REVIEW]
+    listed = np.full((count + 1, count + 1), np.nan)
     with source.naming_errors():
         for piece in source.pieces(Columns().is_header):
             header = Fields(piece.frame)
-            pair = [parsing.read_classes(header, name, classes) for name in ("prediction", "label")]
-            matrix[*pair] = cost = cells.numbers(header.columns(["cost"]))[:, 0]
-            cells.require(
-                header.column("cost"), matrix[*pair] == cost, "its pair has another; keep one"
-            )
-    return matrix
+            answers = parsing.read_classes(header, "prediction", [*classes, *reviews])
+            labels = parsing.class_numbers(column := header.column("label"), [*classes, ""])
+            known = (labels >= 0) & ((labels < count) | (answers == count))
+            cells.require(column, known, f"the classes are {listing(classes)}, so correct it")
+            cost, before = cells.numbers(header.columns(["cost"]))[:, 0], listed[answers, labels]
+            listed[answers, labels] = cost
+            agrees = (listed[answers, labels] == cost) & (np.isnan(before) | (before == cost))
+            cells.require(header.column("cost"), agrees, "its pair has another; keep one")
+    matrix, review = listed[:-1, :-1], np.nan_to_num(listed[-1, :-1], nan=listed[-1, -1])
+    return np.where(np.isnan(matrix), 1 - np.eye(count), matrix), None if np.isnan(
+        review
+    ).all() else review
+
+
+def _per_column(piece: Piece, per: str) -> pd.Series:
+    column = Fields(piece.frame).column(per, "add it, since --per names it")
+    cells.require_readable(column)
+    return column

@@ -2,10 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
 
 from dirwrap._checks import InputError
 from dirwrap.data import cells, features
 from dirwrap.data.fields import Fields
+from dirwrap.data.header import listing
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns
 from dirwrap.data.sources import Piece, Source
@@ -45,6 +49,20 @@ def beside(reader: Reader) -> Source:
     named = schema.features and schema.features[0] in Fields(first.frame)
     own = named or _embedding_columns(first, schema.columns)
     return source if own else source._replace(embeddings=sibling)
+
+
+def describe(reader: Reader) -> str | None:
+    """Which features a reader gives, as words for a message, or `None` if it gives none."""
+    source, schema, *_ = reader
+    if schema.encoder:
+        return f"the column {schema.columns.text!r}, embedded by {Path(schema.encoder).name}"
+    if not schema.features:
+        return None
+    if schema.encodings or not (source.is_archive or source.embeddings is not None):
+        return f"the column{'s' * (len(schema.features) > 1)} {listing(schema.features, 6)}"
+    if isinstance(source.embeddings, np.ndarray):
+        return "the array of embeddings"
+    return f"the embeddings in {source.embeddings or source.name}"
 
 
 def _embedding_columns(piece: Piece, columns: Columns) -> list[str]:

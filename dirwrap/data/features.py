@@ -83,8 +83,17 @@ def encode(fields: Fields, names: Sequence[str], encodings: Encodings) -> np.nda
 
 def count_columns(names: Sequence[str], encodings: Encodings) -> int:
     """The width of what `encode` gives."""
-    own = (encodings.get(name, {}) for name in names)
-    return sum(len(one.get("categories", ())) or 1 + one.get("has_gaps", 0) for one in own)
+    return len(column_names(names, encodings))
+
+
+def column_names(names: Sequence[str], encodings: Encodings) -> list[str]:
+    """For each column that `encode` gives, the name of the one that it came from."""
+    own = [(name, encodings.get(name, {})) for name in names]
+    return [
+        *(name for name, one in own if "categories" not in one),
+        *(name for name, one in own if one.get("has_gaps")),
+        *(name for name, one in own for _ in one.get("categories", ())),
+    ]
 
 
 def _kind(present: pd.Series) -> str:

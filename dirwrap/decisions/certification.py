@@ -1,53 +1,80 @@
-"""Give a wrapper a threshold that keeps the error among accepted rows under a limit."""
+"""Give a wrapper thresholds that keep the error among accepted rows under a limit, and sets."""
 
-import dataclasses
-from typing import Literal, NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import special
+from flax.core import FrozenDict
 
 from dirwrap._checks import InputError, Values
-from dirwrap._mesh import to_host
+from dirwrap.decisions.by_label import thresholds_by_label
+from dirwrap.decisions.deciding import batch_for, column_of, open_ended, rejected_apart
+from dirwrap.decisions.drift import find_shifts
+from dirwrap.decisions.pairing import PairingCheck
 from dirwrap.decisions.samples import Witnesses, find_witnesses
-from dirwrap.decisions.thresholds import Certificate, Sample, certify_samples, promising_start
-from dirwrap.rows.batch import from_arrays, take
+from dirwrap.decisions.sets import conformity, find_cutoffs, prediction_sets
+from dirwrap.decisions.strata import (
+    BY_CLASS,
+    Acceptance,
+    Strata,
+    count_acceptance,
+    read_per,
+    share_delta,
+)
+from dirwrap.decisions.thresholds import (
+    Certificate,
+    certify_samples,
+    check_risk,
+    lowest_risk,
+    promising_start,
+)
+from dirwrap.decisions.trial import Trial
+from dirwrap.decisions.verdicts import far_worse
+from dirwrap.rows.batch import Batch, take
 from dirwrap.rows.labelled import Labelled, labelled_rows
 from dirwrap.wrapper.model import Wrapper
-from dirwrap.wrapper.policy import Promise
-from dirwrap.wrapper.scoring import inputs_for, score_inputs
-
-Status = Literal["holds", "unclear", "broken", "untested"]
-
-
-class Verdict(NamedTuple):
-    """Whether a promise holds on some rows, of which it accepts `accepted` with `errors`."""
-
-    status: Status
-    accepted: int = 0
-    errors: int = 0
+from dirwrap.wrapper.policy import Promise, SetPromise
+from dirwrap.wrapper.reference import chance_of
+from dirwrap.wrapper.scoring import inputs_for
+from dirwrap.wrapper.summarising import (
+    REFERENCE_ROWS,
+    draw_rows,
+    find_units,
+    measure_trust,
+    with_reference,
+)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Certification:
-    """The result of trying to certify a threshold.
+    """The result of trying to certify a threshold, prediction sets, or both.
 
     Attributes:
-        wrapper: With the threshold and its `promise`. If none passed, it rejects every row.
-        certificate: The threshold and its coverage, or else what the rows would support.
+        wrapper: With its `promise` and `sets`. If no threshold passed, it rejects every row.
+        certificate: With `max_risk`, the threshold and its coverage, or else what the rows would
+            support. With `per` there are several thresholds, and this one is NaN.
         rows: How many rows tested it.
         distinct_rows: The same, counting copies and groups once, and none that training has met.
+        certified: Whether all that was asked for is promised.
+        per: `"answer"`, `"label"` or the column, if the promises are for each of its values.
+        parts: With `max_risk` and `per`, what happens to these rows in each class or value.
+        worse: With `max_risk` alone, the classes that plainly fare far worse than the promise,
+            under `"answer"` and `"label"`.
+        set_size: With `sets`, their mean size on these rows, if they could be certified.
         notes: Remarks on the rows that were left out.
     """
 
-    wrapper: Wrapper = dataclasses.field(repr=False)
-    certificate: Certificate
+    wrapper: Wrapper = field(repr=False)
+    certificate: Certificate | None
     rows: int
     distinct_rows: int
+    certified: bool
+    per: str | None = None
+    parts: Sequence[Acceptance] = ()
+    worse: Mapping[str, Sequence[Acceptance]] = FrozenDict()
+    set_size: float | None = None
     notes: tuple[str, ...] = ()
-
-    @property
-    def certified(self) -> bool:
-        return self.certificate.coverage > 0
 
 
 def certify(
@@ -56,23 +83,30 @@ def certify(
     predictions: Values,
     labels: Values,
     *,
-    max_risk: float,
+    max_risk: float | None = None,
     delta: float = 0.05,
+    sets: float | None = None,
+    per: Values | None = None,
     groups: Values | None = None,
     ids: Values | None = None,
     like_training: bool = False,
-) -> tuple[Wrapper, Certificate]:
+) -> tuple[Wrapper, Certificate | None]:
     """The wrapper with the threshold that `certify_threshold` finds on fresh, random rows.
 
     Rows without a label, and rows that the wrapper recognises from its training, are skipped. The
     threshold must also pass when copies and groups count once. If none passes, the wrapper rejects
-    every row; otherwise its `promise` says what was certified.
+    every row; otherwise its `promise` says what was certified. `decide` applies the result.
 
     Args:
         wrapper: From `fit` or `load`.
         embeddings, predictions, labels: `N` rows, in the form that `fit` took.
-        max_risk: The highest acceptable error rate among accepted rows.
-        delta: The chance, over the draw of these rows, that the promise is broken.
+        max_risk: The highest acceptable error rate among accepted rows. Without one, no
+            certificate is returned.
+        delta: The chance, over the draw of these rows, that a promise is broken.
+        sets: Certify prediction sets that hold the label of this share of rows. If the rows are
+            too few for that, `wrapper.sets` is `None`.
+        per: Keep the promises within each `"answer"`, each `"label"`, or each of `[N]` values, all
+            at once. The wrapper then has `promise.thresholds` in place of one `threshold`.
         groups: `[N]` names of groups, such as customers. The promise is then about new groups.
         ids: `[N]` names. Rows with one name are the same row, here and in `fit`.
         like_training: Says that the rows were split off the training data. The search then starts
@@ -90,19 +124,23 @@ def certify(
         >>> certificate.coverage > 0.7, wrapper.promise.rows
         (True, 250)
     """
+    check_risk(max_risk, delta, sets)
     if groups is None and wrapper.record.memory.groups.any():
         raise InputError("The wrapper was fitted with groups; give these rows' groups too.")
-    batch = from_arrays(
-        *to_host((embeddings, predictions, labels)),
-        num_classes=wrapper.num_classes,
-        class_map=wrapper.class_map,
-        ids=ids,
-        groups=groups,
-    )
-    wrapper.check_width(batch.features)
+    batch = batch_for(wrapper, embeddings, predictions, labels, ids=ids, groups=groups)
     rows = labelled_rows(batch, wrapper.class_map)
     witnesses = find_witnesses(rows, wrapper.record.memory.recognise(rows))
-    found = certify_rows(wrapper, rows, witnesses, max_risk, delta, like_training=like_training)
+    found = certify_rows(
+        wrapper,
+        rows,
+        witnesses,
+        max_risk,
+        delta,
+        like_training=like_training,
+        sets=sets,
+        per=read_per(per, batch.size),
+        sample=take(batch, draw_rows(batch.size, REFERENCE_ROWS, wrapper.num_classes)),
+    )
     return found.wrapper, found.certificate
 
 
@@ -110,49 +148,144 @@ def certify_rows(
     wrapper: Wrapper,
     rows: Labelled,
     witnesses: Witnesses,
-    max_risk: float,
+    max_risk: float | None,
     delta: float,
     *,
     like_training: bool,
+    sets: float | None = None,
+    per: str | Strata | None = None,
+    classes: Sequence[str] | None = None,
+    sample: Batch | None = None,
 ) -> Certification:
-    """`certify`, once the rows that may test a threshold are known."""
-    batch = take(rows.batch, witnesses.rows)
-    scores = score_inputs(wrapper.model, inputs_for(wrapper, batch))
-    # Rows without an answer are rejected under every threshold.
-    answered = scores.uncertainty < wrapper.model.largest_uncertainty
-    uncertainty = np.where(answered, scores.uncertainty, np.inf)
-    samples = witnesses.samples(uncertainty, np.asarray(scores.answer) == batch.labels)
-    start = None
-    if like_training and 0 < max_risk < 1:
+    """`certify`, once the rows that may test a threshold are known.
+
+    Args:
+        per: A column's `Strata` are those of the whole table.
+        classes: Names for the classes in the result.
+        sample: Random rows of the table, labelled or not, for `monitor` to compare with.
+    """
+    column, name = (per, per.per) if isinstance(per, Strata) else (None, per)
+    trial, size = Trial.of(wrapper, rows, witnesses, column), len(witnesses.strangers)
+    # A promise that is not made anew here stays, and still rests on the rows that it was made from.
+    older = wrapper.replace(
+        last_promise=None if max_risk else wrapper.promise, sets=None if sets else wrapper.sets
+    )
+    if column and column_of(older) not in (None, name):
+        raise InputError(
+            f"The wrapper already has a promise for each {column_of(older)!r}, and reads only one "
+            "such column; give both --max-risk and --sets."
+        )
+    notes: tuple[str, ...] = ()
+    if sample is not None:
+        notes = PairingCheck(wrapper.record.reference).add(inputs_for(wrapper, sample)).conclude()
+        if _needs_reference(wrapper, sample, keeps_promise=bool(older.promise or older.sets)):
+            predicted = trial.inputs.predicted
+            trust = measure_trust(
+                chance_of(np.asarray(trial.scores.mean), predicted), predicted == trial.labels
+            )
+            wrapper = with_reference(wrapper, sample, rows, trust=trust)
+    if max_risk and wrapper.costs:
+        notes += ("the wrapper now decides by its certificate, and no longer by costs.",)
+
+    result = Certification(wrapper, None, len(witnesses.rows), size, True, name, notes=notes)
+    if max_risk:
+        promise = Promise(None, float(max_risk), float(delta), size, name)
+        classes = classes or list(map(str, range(wrapper.num_classes)))
+        if name is None:
+            result = _certify_together(result, trial, promise, classes, like_training)
+        else:
+            result = _certify_apart(result, trial, promise, classes)
+    if sets:
+        result = _certify_sets(
+            result, trial, SetPromise(float(sets), float(delta), size, name, FrozenDict())
+        )
+    return result
+
+
+def _certify_together(
+    result: Certification,
+    trial: Trial,
+    promise: Promise,
+    classes: Sequence[str],
+    like_training: bool,
+) -> Certification:
+    wrapper, max_risk, start = result.wrapper, promise.max_risk, None
+    uncertainty = open_ended(wrapper, trial.scores)
+    samples = trial.witnesses.samples(uncertainty, trial.correct)
+    if like_training:
         held_out, size = wrapper.held_out.typical(), min(sample.size for sample in samples)
         right = held_out.correct(wrapper.model.answer)
         start = promising_start(held_out.uncertainty, right, max_risk=max_risk, rows=max(size, 1))
-    certificate = certify_samples(samples, max_risk, delta, start)
+    certificate = certify_samples(samples, max_risk, promise.delta, start)
     wrapper = wrapper.with_threshold(certificate.threshold)
-    if certificate.coverage and wrapper.threshold is not None:
-        promise = Promise(
-            wrapper.threshold, float(max_risk), float(delta), len(witnesses.strangers)
-        )
-        wrapper = wrapper.replace(last_promise=promise)
-    return Certification(wrapper, certificate, len(witnesses.rows), len(witnesses.strangers))
+    if not certificate.coverage:
+        return replace(result, wrapper=wrapper, certificate=certificate, certified=False)
+    wrapper = wrapper.replace(last_promise=promise._replace(threshold=wrapper.threshold))
+    accepted, worse = uncertainty < certificate.threshold, {}
+    for per in BY_CLASS:
+        outcomes = take((accepted, trial.correct, trial.strata(per).codes), trial.strange)
+        if found := far_worse(count_acceptance(*outcomes, classes), max_risk):
+            worse[per] = found
+    return replace(result, wrapper=wrapper, certificate=certificate, worse=worse)
 
 
-def check_promise(promise: Promise, samples: list[Sample]) -> Verdict:
-    """Test a promise on the samples of some `Witnesses`.
+def _certify_apart(
+    result: Certification, trial: Trial, promise: Promise, classes: Sequence[str]
+) -> Certification:
+    wrapper, strata = result.wrapper, trial.strata(promise.per)
+    uncertainty = open_ended(wrapper, trial.scores)
+    samples = trial.samples(promise.per, uncertainty, trial.correct)
 
-    It is broken if either has more errors than chance explains at the promise's own `delta`, and
-    unclear if one is above the limit by less than that. The counts are those of the worse sample.
-    """
+    def thresholds(risk: float) -> dict[int, float]:
+        if promise.per == "label":
+            return thresholds_by_label(
+                samples, uncertainty, trial.answers, len(classes), risk, promise.delta
+            )
+        codes, delta = share_delta(samples, risk, promise.delta)
+        each = {
+            code: certify_samples(samples[code], risk, delta, None, explain=False) for code in codes
+        }
+        return {code: one.threshold for code, one in each.items() if one.coverage}
 
-    def test(sample: Sample) -> tuple[float, Verdict]:
-        kept = sample.uncertainty < promise.threshold
-        accepted, errors = int(kept.sum()), int((kept & ~sample.correct).sum())
-        status: Status = "holds" if accepted else "untested"
-        if errors > promise.max_risk * accepted:
-            worth, wrong = round(sample.weight * accepted), int(sample.weight * errors)
-            chance = special.bdtrc(wrong - 1, worth, promise.max_risk)
-            status = "broken" if chance <= promise.delta / len(samples) else "unclear"
-        risk = errors / accepted if accepted else -1
-        return (status == "broken") + risk, Verdict(status, accepted, errors)
+    if passed := thresholds(promise.max_risk):
+        largest = float(wrapper.model.largest_uncertainty)
+        named = _by_name(strata, {code: min(value, largest) for code, value in passed.items()})
+        promise = promise._replace(thresholds=named)
+        wrapper = wrapper.replace(threshold=None, last_promise=promise, costs=None)
+        accepted = ~rejected_apart(promise, uncertainty, trial.answers, len(classes), trial.column)
+        certificate = Certificate(math.nan, float(accepted.mean()))
+    else:
+        wrapper, accepted = wrapper.with_threshold(-math.inf), np.zeros(len(uncertainty), bool)
+        certificate = Certificate(-math.inf, 0.0, lowest_risk(thresholds, promise.max_risk))
+    outcomes = take((accepted, trial.correct, strata.codes), strata.codes >= 0)
+    parts = count_acceptance(*outcomes, strata.titles(classes))
+    return replace(
+        result, wrapper=wrapper, certificate=certificate, certified=bool(passed), parts=parts
+    )
 
-    return max(map(test, samples))[1]
+
+def _certify_sets(result: Certification, trial: Trial, promise: SetPromise) -> Certification:
+    q = np.asarray(trial.scores.mean)
+    samples = trial.samples(promise.per, conformity(q, trial.labels), trial.correct)
+    if not (cutoffs := find_cutoffs(samples, promise.coverage, promise.delta)):
+        return replace(result, wrapper=result.wrapper.replace(sets=None), certified=False)
+    promise = promise._replace(cutoffs=_by_name(trial.strata(promise.per), cutoffs))
+    sizes = prediction_sets(promise, q, trial.answers, trial.column).sum(axis=1)
+    return replace(
+        result, wrapper=result.wrapper.replace(sets=promise), set_size=float(sizes.mean())
+    )
+
+
+def _by_name(strata: Strata, values: Mapping[int, float]) -> FrozenDict:
+    return FrozenDict({strata.names[code]: value for code, value in values.items()})
+
+
+def _needs_reference(wrapper: Wrapper, sample: Batch, *, keeps_promise: bool) -> bool:
+    """A promise is about rows like those it was made from. A larger summary of such rows stays."""
+    reference = wrapper.record.reference
+    if reference is None or keeps_promise:
+        return reference is None
+    inputs = inputs_for(wrapper, sample)
+    readings = reference.gauges.read(inputs.features, inputs.p, inputs.predicted)
+    shifts = find_shifts(reference, readings, find_units(sample, wrapper.class_map))
+    return sample.size > reference.rows or any(shift.changed for shift in shifts.values())

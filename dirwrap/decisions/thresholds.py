@@ -44,10 +44,14 @@ class Sample(NamedTuple):
         """The rows and the errors with at most each uncertainty, rounded to the safe side."""
         own_levels, *counts = risk_coverage(self.uncertainty, self.correct)
         reached = np.searchsorted(own_levels, levels, side="right")
-        accepted, errors = (self.weight * np.r_[0, count][reached] for count in counts)
+        accepted, errors = self.rounded(*(np.r_[0, count][reached] for count in counts))
+        return accepted, np.minimum(errors, accepted)
+
+    def rounded(self, rows: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What counts are worth in independent rows: the first rounded down, and the second up."""
         # The margin keeps the rounding of a weight, such as 0.1, from costing a whole row.
-        accepted = np.floor(accepted + 1e-6).astype(int)
-        return accepted, np.minimum(np.ceil(errors - 1e-6).astype(int), accepted)
+        down, up = np.floor(self.weight * rows + 1e-6), np.ceil(self.weight * errors - 1e-6)
+        return down.astype(int), up.astype(int)
 
     @property
     def size(self) -> int:
@@ -88,12 +92,18 @@ def certify_threshold(
 
 
 def certify_samples(
-    samples: Sequence[Sample], max_risk: float, delta: float, start: float | None
+    samples: Sequence[Sample],
+    max_risk: float,
+    delta: float,
+    start: float | None,
+    *,
+    explain: bool = True,
 ) -> Certificate:
     """`certify_threshold`, for a threshold that passes on every one of the samples.
 
     The first sample holds the rows of all the others, and the coverage is its own. The promise
-    holds if any one sample is a fair test, so each is tested with the whole of `delta`.
+    holds if any one sample is a fair test, so each is tested with the whole of `delta`. Without
+    `explain`, a failure does not say what would pass, which takes many more tests.
     """
     check_risk(max_risk, delta)
     if start is not None and math.isnan(start):
@@ -112,20 +122,30 @@ def certify_samples(
 
     if kept := certified(float(max_risk)):
         # The sequence vouches for no threshold below its start.
-        threshold = start if start is not None and kept == first else _cut(levels, kept)
+        threshold = start if start is not None and kept == first else cut(levels, kept)
         return Certificate(threshold, float(accepted[kept - 1] / total))
-    step = _least(
-        lambda step: certified(step / _RISK_STEPS), int(max_risk * _RISK_STEPS), _RISK_STEPS - 1
-    )
+    if not explain:
+        return Certificate(-math.inf, 0.0)
     labels_needed = _least(lambda rows: certified(float(max_risk), rows), total, _MOST_LABELS)
-    return Certificate(-math.inf, 0.0, step and step / _RISK_STEPS, labels_needed)
+    return Certificate(-math.inf, 0.0, lowest_risk(certified, max_risk), labels_needed)
 
 
-def check_risk(max_risk: float, delta: float) -> None:
+def lowest_risk(passes: Callable[[float], object], failing: float) -> float | None:
+    """About the lowest risk above `failing` that `passes`, if there is one."""
+    step = _least(
+        lambda step: passes(step / _RISK_STEPS), int(failing * _RISK_STEPS), _RISK_STEPS - 1
+    )
+    return step and step / _RISK_STEPS
+
+
+def check_risk(max_risk: float | None, delta: float, sets: float | None = None) -> None:
     """Refuse a promise that means nothing."""
-    for name, value in (("max_risk", max_risk), ("delta", delta)):
-        if not 0 < value < 1:
-            raise InputError(f"{name} is {value}; use a number between 0 and 1, such as 0.05.")
+    if max_risk is None and sets is None:
+        raise InputError("There is nothing to certify; give --max-risk, --sets or both.")
+    terms = ("max_risk", max_risk, 0.05), ("delta", delta, 0.05), ("sets", sets, 0.9)
+    for name, value, usual in terms:
+        if value is not None and not 0 < value < 1:
+            raise InputError(f"{name} is {value}; use a number between 0 and 1, such as {usual}.")
 
 
 def promising_start(
@@ -136,7 +156,7 @@ def promising_start(
     spread = np.sqrt(max_risk * (1 - max_risk) * accepted * (1 + accepted[-1] / rows))
     # The lead over max_risk, in standard errors of the difference between the two samples.
     (safe,) = np.nonzero(max_risk * accepted - errors >= _SAFE_LEAD * spread)
-    return _cut(levels, int(safe[-1]) + 1) if len(safe) else None
+    return cut(levels, int(safe[-1]) + 1) if len(safe) else None
 
 
 def fraction_threshold(uncertainty: Values, fraction: float) -> float:
@@ -153,7 +173,7 @@ def fraction_threshold(uncertainty: Values, fraction: float) -> float:
         raise InputError(f"fraction is {fraction}; use a number from 0 to 1, such as 0.1.")
     levels, counts = np.unique(uncertainty, return_counts=True)
     rejected = len(uncertainty) - np.r_[0, np.cumsum(counts)]
-    return _cut(levels, int(np.abs(rejected - fraction * len(uncertainty)).argmin()))
+    return cut(levels, int(np.abs(rejected - fraction * len(uncertainty)).argmin()))
 
 
 def _rescale(
@@ -188,7 +208,7 @@ def _passes(
     return passes
 
 
-def _cut(levels: np.ndarray, kept: int) -> float:
+def cut(levels: np.ndarray, kept: int) -> float:
     """A threshold that accepts the `kept` lowest of the distinct, rising `levels`."""
     if kept in (0, len(levels)):
         return math.inf if kept else -math.inf

@@ -1,4 +1,4 @@
-"""The self-contained HTML pages of `evaluate` and `assess`. Their words are in `templates/`."""
+"""The self-contained HTML pages of the workflows' results. Their words are in `templates/`."""
 
 import base64
 import functools
@@ -22,6 +22,9 @@ from dirwrap.data.atomic import replacing
 from dirwrap.data.outputs import check_page_output
 from dirwrap.workflows.assessing import Assessment
 from dirwrap.workflows.evaluating import Evaluation
+from dirwrap.workflows.monitoring import Monitoring
+from dirwrap.workflows.plain import Result
+from dirwrap.workflows.promises import present
 
 # Text stays text, so the browser's fonts show every script. The salt makes the output repeatable.
 _STYLE = {
@@ -35,20 +38,24 @@ _WIDTH, _HEIGHT, _MARGINS, _ROW_HEIGHT = 7.5, 3.8, 0.9, 0.22  # inches
 _CLASSES_SHOWN = 20
 
 
-def write_report(result: Evaluation | Assessment, path: str | os.PathLike) -> None:
-    """Write the result of `evaluate_table` or `assess_table` as one HTML page, in plain words.
+def write_report(result: Evaluation | Assessment | Monitoring, path: str | os.PathLike) -> None:
+    """Write the result of `evaluate_table`, `assess_table` or `monitor_table` as one HTML page.
 
-    The page has no script, loads nothing, and shows none of the rows.
+    It is in plain words, has no script, loads nothing, and shows none of the rows.
     """
     check_page_output(Path(path))
-    page = _evaluation(result) if isinstance(result, Evaluation) else _assessment(result)
+    if isinstance(result, Monitoring):
+        page = _monitoring(result)
+    else:
+        page = _evaluation(result) if isinstance(result, Evaluation) else _assessment(result)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
 
 def _evaluation(result: Evaluation) -> str:
-    ours, theirs = (result.rankings[name] for name in ("wrapper", "black_box_confidence"))
-    curves = {"Wrapper": ours, "Black box alone": theirs}
+    curves = {"Wrapper": (ours := result.rankings["wrapper"])}
+    if result.gave_confidence:
+        curves["Black box alone"] = result.rankings["black_box_confidence"]
     threshold = None if result.threshold is None else result.threshold.value
     by_class = functools.partial(
         plots.uncertainty_by_class, ours[0], result.answers, result.classes, threshold=threshold
@@ -57,8 +64,19 @@ def _evaluation(result: Evaluation) -> str:
         "curves": _image(functools.partial(plots.rejection_curves, curves)),
         "by_class": _class_image(by_class, len(np.unique(result.answers))),
     }
-    promise = result.certificate and result.certificate.describe()
-    return _render("evaluation.html", result, figures=figures, promise=promise)
+    context = {"figures": figures, "checks": _checks(result), "rankings": list(result.comparable())}
+    return _render("evaluation.html", result, **context)
+
+
+def _monitoring(result: Monitoring) -> str:
+    moved = sorted(result.classes, key=lambda one: -abs(one.estimated - one.before))
+    context = {"finding": result.describe(), "aspects": result.aspects(), "moved": moved}
+    return _render("monitoring.html", result, checks=_checks(result), **context)
+
+
+def _checks(result: Evaluation | Monitoring) -> list[tuple[str, str, str]]:
+    """Each promise's status, and its two sentences."""
+    return [(one.status, *one.describe()) for one in present(result.certificate, result.sets)]
 
 
 def _assessment(result: Assessment) -> str:
@@ -89,7 +107,7 @@ def _image(plot: Callable[..., Axes], height: float = _HEIGHT) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _render(template: str, result: Evaluation | Assessment, **context: Any) -> str:
+def _render(template: str, result: Result, **context: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__),
         autoescape=True,

@@ -1,6 +1,7 @@
 """`evaluate_table`: a wrapper beside the black box, on labelled rows."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -8,10 +9,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from dirwrap._checks import CertificationError, Progress
-from dirwrap.data.table import TableLike, as_table, open_for
-from dirwrap.decisions.certification import Status, Verdict, check_promise
-from dirwrap.decisions.samples import find_witnesses
+from dirwrap._checks import Progress
+from dirwrap.data.table import Origin, TableLike, as_table, open_for
+from dirwrap.decisions.costs import incurred
+from dirwrap.decisions.deciding import Rulings, rule
+from dirwrap.decisions.pairing import PairingCheck
+from dirwrap.decisions.strata import Acceptance, Strata, count_acceptance
+from dirwrap.decisions.verdicts import one_look
 from dirwrap.metrics.baselines import black_box_scores
 from dirwrap.metrics.calibration import ece
 from dirwrap.metrics.rejection import augrc, aurc, error_auroc, excess_aurc, rejection_metrics
@@ -19,10 +23,11 @@ from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Recognition
 from dirwrap.workflows.plain import Result
 from dirwrap.workflows.pools import NO_ANSWER, unanswered_notes
+from dirwrap.workflows.promises import PromiseCheck, SetCheck, check_promises
+from dirwrap.workflows.rules import read_column, with_cost_table
 from dirwrap.workflows.scoring import count_draws
 from dirwrap.wrapper.inputs import black_box_doubt
 from dirwrap.wrapper.model import Wrapper
-from dirwrap.wrapper.policy import Promise
 from dirwrap.wrapper.scoring import inputs_for, judged_answers, sample_inputs, score_inputs
 
 FRACTIONS = (0.1, 0.2, 0.3)
@@ -43,62 +48,26 @@ class RankingQuality:
 
 
 @dataclasses.dataclass(frozen=True)
-class Acceptance:
-    """What a threshold does with the `rows` of one class. `risk` is `errors / accepted`."""
-
-    name: str
-    rows: int
-    accepted: int
-    errors: int
-    coverage: float
-    risk: float
-
-
-@dataclasses.dataclass(frozen=True)
 class ThresholdQuality(Acceptance):
-    """What the threshold `value` does with all rows, and with each answer and each true class."""
+    """What the wrapper's rule does with all rows, and with each answer and each true class.
 
-    value: float
-    by_answer: list[Acceptance]
-    by_label: list[Acceptance]
-
-
-@dataclasses.dataclass(frozen=True)
-class PromiseCheck:
-    """A wrapper's certificate, and how it fares on the random rows that are new to the wrapper.
-
-    Attributes:
-        max_risk, delta, rows: As in `Promise`.
-        status: `"holds"` if the error among accepted rows is at most `max_risk`, `"broken"` if it
-            is higher than chance explains, and `"unclear"` in between. `"untested"` means that no
-            accepted row is both random and new.
-        accepted, errors: The counts behind that status.
+    `value` is the threshold, or `None` if there are several or costs decide. `by_value` is for the
+    column that the promise names.
     """
 
-    max_risk: float
-    delta: float
-    rows: int
-    status: Status
-    accepted: int
-    errors: int
+    value: float | None
+    by_answer: list[Acceptance]
+    by_label: list[Acceptance]
+    by_value: list[Acceptance] | None = None
 
-    def describe(self) -> tuple[str, str]:
-        """A sentence on the promise, and one on whether it holds."""
-        promise = (
-            f"The certificate promises at most {100 * self.max_risk:g}% errors among accepted "
-            f"rows, with probability {100 * (1 - self.delta):g}%, from {self.rows:,} rows."
-        )
-        if self.status == "untested":
-            return promise, "These rows cannot test it: no accepted one is both random and new."
-        verdict = {
-            "holds": "It holds on these rows",
-            "unclear": "These rows exceed it, though by no more than chance might",
-            "broken": "It does not hold on these rows",
-        }[self.status]
-        return promise, (
-            f"{verdict}: {self.errors:,} of the {self.accepted:,} accepted rows that can test it "
-            f"are wrong ({self.errors / self.accepted:.1%})."
-        )
+
+@dataclasses.dataclass(frozen=True)
+class CostQuality:
+    """A row's mean cost with the wrapper's decisions, the black box's answers, and only reviews."""
+
+    wrapper: float
+    black_box: float
+    review: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,12 +85,25 @@ class Evaluation(Result):
     rows: int
     unanswered: int
     accuracy: float
+    commonest_class: str
+    commonest_accuracy: float
+    gave_confidence: bool
     answer: str
     suggestion_accuracy: float
     ece: dict[str, float]
     rejection: dict[str, RankingQuality]
     threshold: ThresholdQuality | None = None
     certificate: PromiseCheck | None = None
+    sets: SetCheck | None = None
+    cost: CostQuality | None = None
+
+    def comparable(self) -> dict[str, RankingQuality]:
+        """`rejection`, without rankings by a confidence that the black box never gave."""
+        return {
+            name: quality
+            for name, quality in self.rejection.items()
+            if self.gave_confidence or not name.startswith("black_box")
+        }
 
 
 def evaluate_table(
@@ -130,6 +112,8 @@ def evaluate_table(
     table: TableLike,
     *,
     num_samples: int | Literal["default"] | None = "default",
+    cost: Origin | None = None,
+    review_cost: float | None = None,
     progress: Progress = iter,
 ) -> Evaluation:
     """Do what `dirwrap evaluate` does: measure a wrapper on a table's labelled rows.
@@ -140,55 +124,51 @@ def evaluate_table(
         table: A `Table`, a DataFrame or a path.
         num_samples: Also rank by this many draws a row. The default is 1000 for the paper's
             method, and otherwise `None`.
+        cost, review_cost: Decide by these costs, as in `fit_table`, in place of the wrapper's own
+            threshold or costs.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
     """
-    reader = open_for(wrapper, as_table(table))
+    reader = open_for(wrapper, table := as_table(table))
+    wrapper, notes = with_cost_table(wrapper, reader, table, cost, review_cost)
     _, rows = reader.labelled(progress)
     inputs, labels, classes = (
         inputs_for(wrapper, rows.batch),
         rows.batch.labels,
         reader.schema.classes,
     )
-    known = wrapper.record.memory.recognise(rows)
+    known, column = wrapper.record.memory.recognise(rows), read_column(wrapper, reader)
+    notes += PairingCheck(wrapper.record.reference).add(inputs).remarks()
 
-    scores, baseline = score_inputs(wrapper.model, inputs), black_box_scores(inputs.p)
-    uncertainty, answers = (
-        np.asarray(scores.uncertainty),
-        judged_answers(wrapper.model, inputs, scores),
-    )
+    scores = score_inputs(wrapper.model, inputs)
+    answers = judged_answers(wrapper.model, inputs, scores)
     correct, box_correct = answers == labels, inputs.predicted == labels
-    rankings = {"wrapper": (uncertainty, correct)}
+    rankings = {"wrapper": (np.asarray(scores.uncertainty), correct)}
     if draws := count_draws(wrapper, num_samples):
         sampled = jax.device_get(sample_inputs(key, wrapper.model, inputs, draws))
+        right = judged_answers(wrapper.model, inputs, sampled) == labels
         for name in "uncertainty", "variation_ratio":
-            rankings[f"sampled_{name}"] = (
-                getattr(sampled, name),
-                judged_answers(wrapper.model, inputs, sampled) == labels,
-            )
+            rankings[f"sampled_{name}"] = getattr(sampled, name), right
     rankings["black_box_confidence"] = black_box_doubt(inputs.p, inputs.predicted), box_correct
-    rankings["black_box_entropy"] = baseline.entropy, box_correct
+    rankings["black_box_entropy"] = black_box_scores(inputs.p).entropy, box_correct
 
     confidence, answered = rows.output.confidence_or_one(), inputs.predicted >= 0
-    answer_names = [*classes, NO_ANSWER]
-
-    threshold = None
-    if wrapper.threshold is not None:
-        accepted = uncertainty < float(wrapper.threshold)
-        threshold = ThresholdQuality(
-            **vars(_acceptance(accepted, correct, np.zeros_like(labels), ["all"])[0]),
-            value=float(wrapper.threshold),
-            by_answer=_acceptance(accepted, correct, answers % len(answer_names), answer_names),
-            by_label=_acceptance(accepted, correct, labels, classes),
-        )
+    own_column = column and column.among(rows.positions)
+    rulings, counts = rule(wrapper, inputs, scores, own_column), np.bincount(labels)
+    certificate, sets = check_promises(
+        wrapper, rows, known, column, classes, one_look, scored=(inputs, scores)
+    )
     return Evaluation(
         source=reader.source.title,
-        notes=tuple(_notes(rows, known)),
+        notes=(*notes, *_notes(rows, known)),
         rankings=rankings,
-        answers=answers % len(answer_names),
-        classes=answer_names,
+        answers=answers % (len(classes) + 1),
+        classes=[*classes, NO_ANSWER],
         rows=len(labels),
         unanswered=int(np.sum(~answered)),
         accuracy=float(box_correct.mean()),
+        commonest_class=classes[int(counts.argmax())],
+        commonest_accuracy=float(counts.max() / len(labels)),
+        gave_confidence=bool(np.any(confidence[answered] < 1)),
         answer=wrapper.model.answer,
         suggestion_accuracy=float(np.mean(np.argmax(scores.mean, axis=1) == labels)),
         ece={
@@ -198,8 +178,10 @@ def evaluate_table(
             else np.nan,
         },
         rejection={name: measure(*ranking) for name, ranking in rankings.items()},
-        threshold=threshold,
-        certificate=_check(wrapper.promise, rows, known, uncertainty, correct),
+        threshold=_threshold(wrapper, rulings, labels, classes, own_column),
+        certificate=certificate,
+        sets=sets,
+        cost=_cost(wrapper, rulings, inputs.predicted, labels),
     )
 
 
@@ -218,23 +200,37 @@ def measure(uncertainty: np.ndarray, correct: np.ndarray) -> RankingQuality:
     )
 
 
-def _check(
-    promise: Promise | None,
-    rows: Labelled,
-    known: Recognition,
-    uncertainty: np.ndarray,
-    correct: np.ndarray,
-) -> PromiseCheck | None:
-    if promise is None:
+def _threshold(
+    wrapper: Wrapper,
+    rulings: Rulings,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    column: Strata | None,
+) -> ThresholdQuality | None:
+    if rulings.rejected is None and rulings.expected_cost is None:
         return None
-    try:
-        witnesses = find_witnesses(rows, known)
-    except CertificationError:
-        verdict = Verdict("untested")
-    else:
-        samples = witnesses.samples(uncertainty[witnesses.rows], correct[witnesses.rows])
-        verdict = check_promise(promise, samples)
-    return PromiseCheck(promise.max_risk, promise.delta, promise.rows, *verdict)
+    accepted = np.ones(len(labels), bool) if rulings.rejected is None else ~rulings.rejected
+    count = functools.partial(count_acceptance, accepted, rulings.answer == labels)
+    return ThresholdQuality(
+        **vars(count(np.zeros_like(labels), ["all"])[0]),
+        value=None if wrapper.threshold is None else float(wrapper.threshold),
+        by_answer=count(rulings.answer, [*classes, NO_ANSWER]),
+        by_label=count(labels, classes),
+        by_value=column and count(column.codes, column.titles(classes)),
+    )
+
+
+def _cost(
+    wrapper: Wrapper, rulings: Rulings, predicted: np.ndarray, labels: np.ndarray
+) -> CostQuality | None:
+    if (costs := wrapper.costs) is None or rulings.expected_cost is None:
+        return None
+    reviewed = False if rulings.rejected is None else rulings.rejected
+    choices = [np.where(reviewed, -1, rulings.answer), predicted]
+    choices += [np.full_like(labels, -1)] * bool(costs.review)
+    return CostQuality(
+        *(float(incurred(costs, one, labels, wrapper.num_classes).mean()) for one in choices)
+    )
 
 
 def _notes(rows: Labelled, known: Recognition) -> Iterator[str]:
@@ -248,17 +244,3 @@ def _notes(rows: Labelled, known: Recognition) -> Iterator[str]:
     yield from (f"{doubt}." for doubt in rows.doubts)
     if chosen := (~rows.random).sum():
         yield f"{chosen:,} rows were not chosen at random, so the figures are not the pool's."
-
-
-def _acceptance(
-    accepted: np.ndarray, correct: np.ndarray, classes: np.ndarray, names: Sequence[str]
-) -> list[Acceptance]:
-    counts = (
-        np.bincount(classes[rows], minlength=len(names)).tolist()
-        for rows in (slice(None), accepted, accepted & ~correct)
-    )
-    return [
-        Acceptance(name, rows, kept, errors, kept / rows, errors / kept if kept else np.nan)
-        for name, rows, kept, errors in zip(names, *counts, strict=True)
-        if rows
-    ]

@@ -36,6 +36,7 @@ class Reference(NamedTuple):
         class_shares: `[C]`; the mean of the wrapper's probabilities, after `trust`.
         trust: A factor on the odds that the black box is right, which fresh labels have shown.
         accuracy: The black box's, from the random labels, or from the wrapper if they are few.
+        slopes: How its chance of being right varies with each of the outputs' gauges.
         rows: How many rows were summarised.
     """
 
@@ -47,7 +48,13 @@ class Reference(NamedTuple):
     class_shares: np.ndarray
     trust: Any
     accuracy: Any
+    slopes: np.ndarray
     rows: Any
+
+    def accuracy_by_outputs(self, readings: Readings) -> float:
+        """An estimate for rows whose features cannot be believed."""
+        moved = readings.outputs.mean(axis=0) - self.outputs.mean
+        return float(np.clip(self.accuracy + moved @ self.slopes, 0, 1))
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Reference":

@@ -112,13 +112,27 @@ def _summarise(
 
     # The outputs' gauges are hardly fitted at all, so every row counts for them.
     counted = measuring, np.ones(batch.size, bool), measuring
-    averages = map(moments, by_aspect(readings, correlation), counted)
+    of_inputs, of_outputs, of_link = map(moments, by_aspect(readings, correlation), counted)
     q = trusting(np.asarray(score_inputs(wrapper.model, inputs).mean), inputs.predicted, trust)
-    accuracy = chance_of(q, inputs.predicted).mean()
+    accuracy = (chances := chance_of(q, inputs.predicted)).mean()
+    whitened = (readings.outputs - of_outputs.mean) @ of_outputs.whitening
+    slopes = of_outputs.whitening @ np.linalg.solve(
+        whitened.T @ whitened + np.eye(whitened.shape[1]), whitened.T @ chances
+    )
     if labelled is not None and labelled.random.sum() >= FEWEST_ROWS:
         accuracy = np.mean((labelled.output.predicted == labelled.batch.labels)[labelled.random])
-    shares = q.mean(axis=0, dtype=float)
-    return Reference(gauges, correlation, *averages, shares, trust, float(accuracy), batch.size)  # type: ignore[call-arg]
+    return Reference(
+        gauges,
+        correlation,
+        of_inputs,
+        of_outputs,
+        of_link,
+        class_shares=q.mean(axis=0, dtype=float),
+        trust=trust,
+        accuracy=float(accuracy),
+        slopes=slopes,
+        rows=batch.size,
+    )
 
 
 def _without_large_sets(firsts: np.ndarray, most: float) -> np.ndarray:

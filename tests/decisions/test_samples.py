@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dirwrap.decisions.certification import check_promise
 from dirwrap.decisions.samples import set_aside
 from dirwrap.decisions.thresholds import Sample, certify_samples
 from dirwrap.rows.batch import from_arrays
 from dirwrap.rows.labelled import labelled_rows
-from dirwrap.wrapper.record import Promise
 from tests.problems import blind_spot
 
 
@@ -73,12 +71,3 @@ def test_a_threshold_must_pass_on_both_samples():
     everyone, strangers = Sample(uncertainty, uncertainty >= 0), uncertainty[::4]
     both = certify_samples([everyone, Sample(strangers, strangers < 1000)], 0.05, 0.05, None)
     assert 1000 < both.threshold < 1000 / 0.95
-
-
-@pytest.mark.parametrize(
-    ("errors", "weight", "status"),
-    [(20, 1, "holds"), (24, 1, "unclear"), (40, 1, "broken"), (40, 0.1, "unclear")],
-)
-def test_a_promise_is_broken_only_beyond_chance(errors, weight, status):
-    sample = Sample(np.r_[np.zeros(200), np.ones(50)], np.arange(250) >= errors, weight)
-    assert check_promise(Promise(0.5, 0.1, 0.05, 99), [sample]) == (status, 200, errors)

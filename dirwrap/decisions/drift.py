@@ -1,0 +1,80 @@
+"""How far new rows lie from a wrapper's `Reference`. None of it needs a label."""
+
+import dataclasses
+
+import numpy as np
+from scipy import special
+
+from dirwrap.wrapper.gauges import Readings
+from dirwrap.wrapper.reference import (
+    ASPECTS,
+    Moments,
+    Reference,
+    by_aspect,
+    effective_size,
+    noise_of_mean,
+)
+
+TOLERANCE = 0.2  # in standard deviations: what Cohen calls a small effect
+LEVEL = 0.01  # of each aspect's test
+
+
+@dataclasses.dataclass(frozen=True)
+class Shift:
+    """How far one aspect of the rows has moved.
+
+    Attributes:
+        changed: Whether the shift is beyond both chance and the tolerance.
+        size: The Mahalanobis distance between the old and new averages of the aspect's gauges,
+            less what noise adds to it. It is in standard deviations of one row.
+        p_value: The chance of so large a distance if nothing has changed.
+    """
+
+    changed: bool
+    size: float
+    p_value: float
+
+
+def find_shifts(
+    reference: Reference,
+    readings: Readings,
+    units: np.ndarray,
+    *,
+    tolerance: float = TOLERANCE,
+    weights: np.ndarray | None = None,
+) -> dict[str, Shift]:
+    """A shift for each of `ASPECTS`, or only for the outputs if there are no features.
+
+    Args:
+        units: From `find_units`.
+        weights: `[N]`, with a mean of 1.
+    """
+    shifts = {}
+    for name, values in zip(ASPECTS, by_aspect(readings, reference.correlation), strict=True):
+        if values.shape[1]:
+            size, chance = _distance(getattr(reference, name), values, units, weights)
+            shifts[name] = Shift(chance <= LEVEL and size >= tolerance, size, chance)
+    return shifts
+
+
+def _distance(
+    moments: Moments, values: np.ndarray, units: np.ndarray, weights: np.ndarray | None
+) -> tuple[float, float]:
+    deviations = (values - moments.mean) @ moments.whitening
+    if weights is not None:
+        deviations *= weights[:, None]
+    squared = float(np.square(deviations.mean(axis=0)).sum())
+    # The new rows' own scatter allows for a rare value that happens to be among them, and the
+    # reference's for a value that happens to be missing. The distance must surprise both.
+    own = moments.noise + noise_of_mean(deviations, units)
+    borrowed = moments.noise * (1 + moments.size / effective_size(units))
+    chance = max(_tail(squared, own), _tail(squared, borrowed))
+    return float(np.sqrt(max(squared - np.trace(own), 0))), chance
+
+
+def _tail(squared: float, covariance: np.ndarray) -> float:
+    """The chance that a normal vector is so long, by a chi-square that matches three moments."""
+    variances = np.maximum(np.linalg.eigvalsh(covariance), 1e-12)
+    first, second, third = (np.sum(variances**power) for power in (1, 2, 3))
+    degrees = second**3 / third**2
+    return float(special.chdtrc(degrees, max((squared - first) * second / third + degrees, 0)))

@@ -1,0 +1,70 @@
+"""The class probabilities of unlabelled rows, corrected for what has changed since the reference.
+
+A wrapper's probabilities stay right if only the mix of inputs changes. They do not if the classes'
+shares change, or if the black box does, and the shifts tell these cases apart.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from dirwrap.decisions.drift import Shift, find_shifts
+from dirwrap.wrapper.gauges import Readings
+from dirwrap.wrapper.reference import Reference
+
+Cause = Literal[
+    "none", "class_shares", "black_box", "mixed_up", "other_features", "other_rows", "unknown"
+]
+
+_ROUNDS = 100
+_EXPLAINED = 2 / 3  # of the squared shifts
+
+
+def correct_probabilities(
+    reference: Reference,
+    q: np.ndarray,
+    readings: Readings,
+    units: np.ndarray,
+    shifts: Mapping[str, Shift],
+) -> tuple[np.ndarray, Cause]:
+    """The best `[N, C]` probabilities for these rows, and the likeliest cause of their shifts."""
+    if not any(shift.changed for shift in shifts.values()):
+        return q, "none"
+    old = np.maximum(reference.class_shares, 1e-9)
+    factors = _new_shares(q, old) / old
+    # If the classes' shares are all that has changed, then weighting the rows back to the old
+    # shares undoes the shifts.
+    weights = 1 / (q @ factors)
+    undone = find_shifts(reference, readings, units, weights=weights / weights.mean())
+    before, after = (sum(one.size**2 for one in found.values()) for found in (shifts, undone))
+    if after < (1 - _EXPLAINED) * before:
+        return _tilted(q, factors), "class_shares"
+    if "inputs" not in shifts:
+        return q, "unknown"
+    if shifts["inputs"].changed:
+        return q, "other_rows"
+    # The same inputs have the same true classes, whatever the black box now says of them.
+    factors = np.ones(len(old))
+    for _ in range(_ROUNDS):
+        factors *= old / np.maximum(_shares(q, factors), 1e-12)
+        factors = np.clip(factors / factors.max(), 1e-9, 1)
+    return _tilted(q, factors), "black_box"
+
+
+def _new_shares(q: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """The EM of Saerens et al. (2002), with one more row for each class, in the old shares."""
+    shares, (rows, count) = old, q.shape
+    for _ in range(_ROUNDS):
+        shares = (rows * _shares(q, shares / old) + count * old) / (rows + count)
+    return shares
+
+
+def _shares(q: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """The mean of `_tilted`, without forming it."""
+    factors = factors.astype(q.dtype)
+    return factors * (1 / (q @ factors) @ q) / len(q)
+
+
+def _tilted(q: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return q * factors / (q @ factors)[:, None]

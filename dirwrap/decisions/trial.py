@@ -1,0 +1,89 @@
+"""The rows that test a promise, as a wrapper has scored them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dirwrap._checks import InputError
+from dirwrap.decisions.samples import Witnesses
+from dirwrap.decisions.strata import Strata, strata_for
+from dirwrap.decisions.thresholds import Sample
+from dirwrap.rows.batch import take
+from dirwrap.rows.labelled import Labelled
+from dirwrap.wrapper.inputs import Inputs
+from dirwrap.wrapper.model import Wrapper
+from dirwrap.wrapper.reference import effective_size
+from dirwrap.wrapper.scoring import Scores, inputs_for, judged_answers, score_inputs
+
+_MOST_VALUES = 10_000
+
+
+class Trial(NamedTuple):
+    """Every array has an entry for each of `witnesses.rows`.
+
+    Attributes:
+        answers: The classes that the wrapper judges.
+        units: Rows with one number are not independent. They are those of one group.
+        column: The rows' values in the column that a promise names, if one does.
+    """
+
+    witnesses: Witnesses
+    inputs: Inputs
+    scores: Scores
+    answers: np.ndarray
+    labels: np.ndarray
+    units: np.ndarray
+    column: Strata | None
+
+    @classmethod
+    def of(
+        cls,
+        wrapper: Wrapper,
+        rows: Labelled,
+        witnesses: Witnesses,
+        column: Strata | None,
+        scored: tuple[Inputs, Scores] | None = None,
+    ) -> "Trial":
+        """`column` is of the whole table, and `scored` of all the labelled `rows`."""
+        own = witnesses.rows
+        if scored is None:
+            inputs = inputs_for(wrapper, take(rows.batch, own))
+            scores = score_inputs(wrapper.model, inputs)
+        else:
+            inputs, scores = take(scored, own)
+        answers, labels = judged_answers(wrapper.model, inputs, scores), rows.batch.labels[own]
+        column = column and column.among(rows.positions[own])
+        return cls(witnesses, inputs, scores, answers, labels, rows.group_firsts()[own], column)
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.answers == self.labels
+
+    @property
+    def strange(self) -> np.ndarray:
+        """Whether each row is one of `witnesses.strangers`."""
+        return np.isin(self.witnesses.rows, self.witnesses.strangers)
+
+    def strata(self, per: str | None) -> Strata:
+        return strata_for(per, self.answers, self.labels, self.inputs.p.shape[1], self.column)
+
+    def samples(
+        self, per: str | None, values: np.ndarray, correct: np.ndarray
+    ) -> dict[int, list[Sample]]:
+        """`witnesses.samples` for each stratum that has rows, by its code."""
+        strata, strange = self.strata(per), self.strange
+        if self.column and len(strata.names) > _MOST_VALUES:
+            raise InputError(
+                f"{per!r} has {len(strata.names):,} values, too many to certify each; name a "
+                "column with a few."
+            )
+        order = np.argsort(strata.codes, kind="stable")
+        codes, starts = np.unique(strata.codes[order], return_index=True)
+        samples = {}
+        for code, own in zip(codes.tolist(), np.split(order, starts[1:]), strict=True):
+            # A stratum's groups may be larger than the table's, so its rows are weighed anew.
+            weight = effective_size(self.units[own]) / len(own)
+            within = self.witnesses._replace(rows=own, weight=weight, strangers=own[strange[own]])
+            samples[code] = within.samples(values[own], correct[own])
+        samples.pop(-1, None)
+        return samples

@@ -1,0 +1,296 @@
+"""`monitor_table` and `monitor`: has anything changed, and does the promise still hold?"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dirwrap._checks import InputError, Progress, Values
+from dirwrap.data import feature_choice, features
+from dirwrap.data.reader import Reader
+from dirwrap.data.table import Origin, TableLike, as_table, open_for
+from dirwrap.decisions.deciding import as_column, batch_for, rule
+from dirwrap.decisions.drift import TOLERANCE, Shift, find_shifts
+from dirwrap.decisions.forecast import Cause, correct_probabilities
+from dirwrap.decisions.pairing import PairingCheck
+from dirwrap.decisions.strata import Strata
+from dirwrap.decisions.verdicts import any_looks
+from dirwrap.rows.batch import Batch, take
+from dirwrap.rows.labelled import Labelled, labelled_rows
+from dirwrap.workflows.plain import Result
+from dirwrap.workflows.promises import PromiseCheck, SetCheck, check_promises, is_broken
+from dirwrap.workflows.rules import read_column, read_sample
+from dirwrap.wrapper.model import Wrapper
+from dirwrap.wrapper.reference import Reference, chance_of, effective_size, trusting
+from dirwrap.wrapper.scoring import inputs_for, score_inputs
+from dirwrap.wrapper.summarising import (
+    FEWEST_ROWS,
+    REFERENCE_ROWS,
+    draw_rows,
+    find_units,
+    with_reference,
+)
+
+_SAMPLE_ROWS = 8192  # more would be more exact than the reference is
+_LEVEL_OF_LABELS = 0.02  # with 1% for each of three aspects, a false alarm has a chance of 5%
+_FEW_ROWS = 200
+_NAMED = 3
+
+_ASPECTS = {
+    "inputs": "The inputs",
+    "outputs": "The black box's outputs",
+    "link": "The link between them",
+}
+_CAUSES = {
+    "none": "",
+    "class_shares": "It looks as if some true classes have become more common.",
+    "black_box": "The inputs are as before, so it looks as if the black box has changed.",
+    "mixed_up": "The features do not belong to their rows. Was the table sorted, and its "
+    "embeddings not?",
+    "other_features": "The features no longer go with the outputs. Has their encoder changed?",
+    "other_rows": "It looks as if the rows are of another kind.",
+    "unknown": "Without features, nothing tells whether the black box or its inputs changed.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class AccuracyNow:
+    """The black box's accuracy.
+
+    Attributes:
+        before: On the reference's rows.
+        estimated: On these rows, without their labels.
+        measured, labelled: On those with a random label, if there are any, and their number.
+    """
+
+    before: float
+    estimated: float
+    measured: float | None = None
+    labelled: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassShare:
+    """The estimated share of the rows that truly are of one class."""
+
+    name: str
+    before: float
+    estimated: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Monitoring(Result):
+    """The result of `monitor_table`. docs/commands.md explains each field of its JSON."""
+
+    alarm: bool
+    rows: int
+    reference_rows: int
+    tolerance: float
+    shifts: dict[str, Shift]
+    cause: Cause
+    moved_features: list[str]
+    accuracy: AccuracyNow
+    classes: list[ClassShare]
+    coverage: float | None = None
+    estimated_risk: float | None = None
+    certificate: PromiseCheck | None = None
+    sets: SetCheck | None = None
+
+    def describe(self) -> tuple[str, str]:
+        """What was found, and what to do about it."""
+        changed = [_ASPECTS[name].lower() for name, one in self.shifts.items() if one.changed]
+        broken = is_broken(self.certificate, self.sets)
+        if not self.alarm:
+            return "No alarm: nothing has changed enough to matter.", ""
+        findings = ["the labels show that a promise is broken"] * broken
+        if changed:
+            words = " and ".join(filter(None, (", ".join(changed[:-1]), changed[-1])))
+            if changed == [_ASPECTS["link"].lower()]:
+                words = "the link between the inputs and the black box's outputs"
+            findings.append(f"{words} changed")
+        remedy = "Label random rows from dirwrap next --strategy uniform, and certify or fit again."
+        if broken:
+            remedy = "Certify or fit again on these rows."
+        if self.cause == "mixed_up":
+            remedy = "Put them in one order."
+        return f"Alarm: {', and '.join(findings)}.", f"{_CAUSES[self.cause]} {remedy}".strip()
+
+    def aspects(self) -> list[tuple[str, Shift]]:
+        """The shifts, each with its title."""
+        return [(_ASPECTS[name], shift) for name, shift in self.shifts.items()]
+
+
+def monitor_table(
+    wrapper: Wrapper,
+    table: TableLike,
+    *,
+    reference: TableLike | None = None,
+    tolerance: float = TOLERANCE,
+    progress: Progress = iter,
+) -> Monitoring:
+    """Do what `dirwrap monitor` does: compare new rows with those that a wrapper knows.
+
+    It needs no labels. Any that are on random rows also test the wrapper's promises, in a way that
+    stays valid when it is run again as more arrive. On unchanged rows, the chance of an alarm is at
+    most 5%.
+
+    Args:
+        wrapper: From `fit_table`, `fit` or `load`.
+        table: A `Table`, a DataFrame or a path.
+        reference: Compare with this table, in place of the one that the wrapper was fitted or
+            certified on. A path or DataFrame is read with the options of `table`.
+        tolerance: The smallest shift that matters, in standard deviations.
+        progress: Wraps each long loop, as `tqdm.tqdm` does.
+    """
+    table = as_table(table)
+    if reference is not None:
+        if isinstance(reference, Origin):
+            reference = dataclasses.replace(table, data=reference, embeddings=None)
+        _, sample, rows = _read(open_for(wrapper, reference), REFERENCE_ROWS, progress)
+        wrapper = with_reference(wrapper, sample, rows)
+    _reference_of(wrapper)
+    reader = open_for(wrapper, table)
+    size, sample, rows = _read(reader, _SAMPLE_ROWS, progress)
+    schema, column = reader.schema, read_column(wrapper, reader)
+    names = features.column_names(schema.features, schema.encodings) if schema.encodings else []
+    result = _monitor(wrapper, size, sample, rows, column, schema.classes, names, tolerance)
+    used = feature_choice.describe(reader)
+    notes = (f"the features are {used}.",) * bool(used and result.alarm) + result.notes
+    return dataclasses.replace(result, source=reader.source.title, notes=notes)
+
+
+def monitor(
+    wrapper: Wrapper,
+    embeddings: Values | None,
+    predictions: Values,
+    labels: Values | None = None,
+    *,
+    per: Values | None = None,
+    groups: Values | None = None,
+    ids: Values | None = None,
+    tolerance: float = TOLERANCE,
+) -> Monitoring:
+    """`monitor_table`, for arrays.
+
+    Args:
+        wrapper: From `fit`, `certify` or `load`.
+        embeddings, predictions: `N` rows, in the form that `fit` took.
+        labels: `[N]` true classes, with -1 where there is none.
+        per, groups, ids: `[N]` values, as in `certify`.
+        tolerance: The smallest shift that matters, in standard deviations.
+
+    Example:
+        >>> import dirwrap, jax
+        >>> train, (x, p, _) = dirwrap.toy_problem(jax.random.key(0), size=1000)
+        >>> wrapper = dirwrap.fit(jax.random.key(1), *train)
+        >>> monitor(wrapper, x, p).alarm, monitor(wrapper, x, p[::-1]).cause
+        (False, 'mixed_up')
+    """
+    if groups is None and wrapper.record.memory.groups.any():
+        raise InputError("The wrapper was fitted with groups; give these rows' groups too.")
+    batch = batch_for(wrapper, embeddings, predictions, labels, ids=ids, groups=groups)
+    if not batch.size:
+        raise InputError("predictions is empty; give at least one row.")
+    sample = take(batch, draw_rows(batch.size, _SAMPLE_ROWS, wrapper.num_box_classes))
+    rows = labelled_rows(batch, wrapper.class_map) if (batch.labels >= 0).any() else None
+    classes, column = list(map(str, range(wrapper.num_classes))), as_column(per, batch.size)
+    return _monitor(wrapper, batch.size, sample, rows, column, classes, [], tolerance)
+
+
+def _read(reader: Reader, most: int, progress: Progress) -> tuple[int, Batch, Labelled | None]:
+    whole, rows = reader.outline(), None
+    if (whole.labels >= 0).any():
+        _, rows = reader.labelled(progress)
+    return whole.size, read_sample(reader, whole, rows, most, progress), rows
+
+
+def _reference_of(wrapper: Wrapper) -> Reference:
+    if wrapper.record.reference is None:
+        raise InputError(
+            "There is nothing to compare these rows with: the wrapper is from an older release, or "
+            f"its table had under {FEWEST_ROWS} rows. Name a table of earlier rows with "
+            "--reference, or certify or fit again."
+        )
+    return wrapper.record.reference
+
+
+def _monitor(
+    wrapper: Wrapper,
+    size: int,
+    sample: Batch,
+    rows: Labelled | None,
+    column: Strata | None,
+    classes: Sequence[str],
+    feature_names: Sequence[str],
+    tolerance: float,
+) -> Monitoring:
+    """`sample` is from `draw_rows`, and `column` is of all `size` rows."""
+    if not 0 <= tolerance < np.inf:
+        raise InputError(f"tolerance is {tolerance}; use a number from 0 up, such as {TOLERANCE}.")
+    reference, inputs = _reference_of(wrapper), inputs_for(wrapper, sample)
+    readings = reference.gauges.read(inputs.features, inputs.p, inputs.predicted)
+    units = find_units(sample, wrapper.class_map)
+    shifts = find_shifts(reference, readings, units, tolerance=tolerance)
+
+    scores = score_inputs(wrapper.model, inputs)
+    q = trusting(np.asarray(scores.mean), inputs.predicted, reference.trust)
+    q, cause = correct_probabilities(reference, q, readings, units, shifts)
+    estimated, shares = float(chance_of(q, inputs.predicted).mean()), q.mean(axis=0)
+    pairing = PairingCheck(reference).add(inputs)
+    # If only the features are at fault, so are the wrapper's probabilities, but not the black box.
+    if misled := cause != "none" and pairing.is_lost and not shifts["outputs"].changed:
+        estimated, shares = reference.accuracy_by_outputs(readings), reference.class_shares
+        cause = "mixed_up" if pairing.mixed_up else "other_features"
+    accuracy = AccuracyNow(float(reference.accuracy), estimated)
+    if rows is not None and rows.random.any():
+        right = (rows.output.predicted == rows.batch.labels)[rows.random]
+        accuracy = dataclasses.replace(accuracy, measured=float(right.mean()), labelled=len(right))
+
+    own_column = column and column.among(draw_rows(size, sample.size, 1))
+    rulings, coverage, risk = rule(wrapper, inputs, scores, own_column), None, None
+    if rulings.rejected is not None:
+        coverage = float(1 - rulings.rejected.mean())
+        if coverage and not misled:
+            risk = float(1 - chance_of(q, rulings.answer)[~rulings.rejected].mean())
+    known = rows and wrapper.record.memory.recognise(rows)
+    checks = check_promises(
+        wrapper, rows, known, column, classes, any_looks, level=_LEVEL_OF_LABELS
+    )
+    moved = []
+    if feature_names and shifts["inputs"].changed:
+        moved = _moved(reference.gauges.standardise(inputs.features).mean(axis=0), feature_names)
+    return Monitoring(
+        source="arrays",
+        notes=tuple(_notes(rows, effective_size(units), cause)),
+        alarm=any(shift.changed for shift in shifts.values()) or is_broken(*checks),
+        rows=size,
+        reference_rows=int(reference.rows),
+        tolerance=tolerance,
+        shifts=shifts,
+        cause=cause,
+        moved_features=moved,
+        accuracy=accuracy,
+        classes=list(map(ClassShare, classes, reference.class_shares.tolist(), shares.tolist())),
+        coverage=coverage,
+        estimated_risk=risk,
+        certificate=checks[0],
+        sets=checks[1],
+    )
+
+
+def _moved(means: np.ndarray, names: Sequence[str]) -> list[str]:
+    """The few columns whose standardised means have moved at least half as far as any."""
+    order = np.argsort(-np.abs(means))
+    far = order[np.abs(means[order]) >= np.abs(means).max() / 2]
+    return list(dict.fromkeys(names[i] for i in far))[:_NAMED]
+
+
+def _notes(rows: Labelled | None, independent: float, cause: Cause) -> Iterator[str]:
+    if independent < _FEW_ROWS:
+        yield f"{independent:,.0f} independent rows show only a large change; give 500 or more."
+    if cause not in ("none", "mixed_up"):
+        yield "after a change, the estimates are rough. Labels on random rows would settle them."
+    if rows is not None:
+        yield from (f"{doubt}." for doubt in rows.doubts)
+        if not rows.doubts and (chosen := (~rows.random).sum()):
+            yield f"{chosen:,} labels were not chosen at random, and test nothing."
