@@ -27,6 +27,9 @@ from .data.table import read_table as read_table
 from .data.text import embed_text as embed_text
 from .decisions.certification import Certification as Certification
 from .decisions.certification import certify as certify
+from .decisions.costs import with_costs as with_costs
+from .decisions.deciding import Rulings as Rulings
+from .decisions.deciding import decide as decide
 from .decisions.thresholds import Certificate as Certificate
 from .decisions.thresholds import certify_threshold as certify_threshold
 from .decisions.thresholds import fraction_threshold as fraction_threshold
@@ -57,6 +60,9 @@ from .workflows.evaluating import Evaluation as Evaluation
 from .workflows.evaluating import evaluate_table as evaluate_table
 from .workflows.fitting import Fit as Fit
 from .workflows.fitting import fit_table as fit_table
+from .workflows.monitoring import Monitoring as Monitoring
+from .workflows.monitoring import monitor as monitor
+from .workflows.monitoring import monitor_table as monitor_table
 from .workflows.scoring import Decisions as Decisions
 from .workflows.scoring import score_table as score_table
 from .wrapper.fitting import UnlabelledClassWarning as UnlabelledClassWarning
@@ -64,6 +70,7 @@ from .wrapper.fitting import fit as fit
 from .wrapper.layer import wrapper_loss as wrapper_loss
 from .wrapper.model import Wrapper as Wrapper
 from .wrapper.policy import Promise as Promise
+from .wrapper.policy import SetPromise as SetPromise
 from .wrapper.record import HeldOut as HeldOut
 from .wrapper.scoring import Scores as Scores
 from .wrapper.scoring import concentration as concentration
