@@ -12,10 +12,11 @@ from .assessment.groups import assess_classes as assess_classes
 from .assessment.groups import confusion_posterior as confusion_posterior
 from .assessment.labelling import current_answer as current_answer
 from .assessment.labelling import next_to_label as next_to_label
-from .assessment.labelling import simulate_labelling as simulate_labelling
-from .assessment.overall import expected_cost as expected_cost
-from .assessment.overall import overall_accuracy as overall_accuracy
+from .assessment.performance import assess as assess
+from .assessment.performance import expected_cost as expected_cost
+from .assessment.performance import overall_accuracy as overall_accuracy
 from .assessment.ranks import rank_groups as rank_groups
+from .assessment.simulation import simulate_labelling as simulate_labelling
 from .black_box import QueryError as QueryError
 from .black_box import query as query
 from .black_box import to_predictions as to_predictions

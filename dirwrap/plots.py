@@ -10,10 +10,10 @@ from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap._names import printable
 from dirwrap.assessment.calibration import Reliability
-from dirwrap.assessment.distributions import Beta
+from dirwrap.assessment.distributions import Beta, Measure
 from dirwrap.assessment.groups import ClassAssessment
-from dirwrap.assessment.labelling import Simulation
 from dirwrap.assessment.pool import require_count
+from dirwrap.assessment.simulation import Simulation
 from dirwrap.metrics.rejection import rejection_metrics
 
 __all__ = [
@@ -99,10 +99,10 @@ def class_accuracy(
     mass: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """The accuracy of the `most` least accurate predicted classes, the lowest at the top.
+    """The precision of the `most` least precise predicted classes, the lowest at the top.
 
     Args:
-        classes: From `assess_classes`.
+        classes: From `assess_classes`, or an `Assessment`'s `posteriors`.
         names: One a class. The default is their numbers.
         mass: The probability in each interval.
 
@@ -113,9 +113,9 @@ def class_accuracy(
         ['dog', 'cat']
     """
     ax = _axes(ax)
-    shown = _class_rows(ax, classes.accuracy.mean, classes.rows > 0, names, most, "least accurate")
+    shown = _class_rows(ax, classes.accuracy.mean, classes.rows > 0, names, most, "least precise")
     _intervals(ax, classes.accuracy.select(shown), mass)
-    ax.set_xlabel(f"Accuracy, with its {mass:.0%} interval")
+    ax.set_xlabel(f"Precision, with its {mass:.0%} interval")
     return ax
 
 
@@ -141,7 +141,7 @@ def class_bias(
     shown = _class_rows(ax, -classes.bias.mean, classes.rows > 0, names, most, "most overconfident")
     _intervals(ax, classes.bias.select(shown), mass)
     ax.axvline(0, **_GUIDE)
-    ax.set_xlabel(f"Confidence minus accuracy, with its {mass:.0%} interval")
+    ax.set_xlabel(f"Confidence minus precision, with its {mass:.0%} interval")
     return ax
 
 
@@ -268,7 +268,7 @@ def _class_rows(
     return shown
 
 
-def _intervals(ax: Axes, posterior: Beta, mass: float) -> None:
+def _intervals(ax: Axes, posterior: Beta | Measure, mass: float) -> None:
     places = np.arange(len(posterior.mean))
     ax.hlines(places, *posterior.interval(mass), color="C0")
     ax.plot(posterior.mean, places, "o", markersize=4)

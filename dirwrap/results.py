@@ -2,7 +2,14 @@
 
 from dirwrap.decisions.drift import Shift
 from dirwrap.decisions.strata import Acceptance
-from dirwrap.workflows.assessing import BinEstimate, Breakdown, ClassEstimate, Gap, ValueEstimate
+from dirwrap.workflows.assessing import (
+    Baseline,
+    BinEstimate,
+    Breakdown,
+    ClassEstimate,
+    Gap,
+    ValueEstimate,
+)
 from dirwrap.workflows.evaluating import CostQuality, RankingQuality, ThresholdQuality
 from dirwrap.workflows.fitting import HeldOutSummary
 from dirwrap.workflows.monitoring import AccuracyNow, ClassShare
@@ -11,6 +18,7 @@ from dirwrap.workflows.promises import PromiseCheck, SetCheck
 __all__ = [
     "Acceptance",
     "AccuracyNow",
+    "Baseline",
     "BinEstimate",
     "Breakdown",
     "ClassEstimate",

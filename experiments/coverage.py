@@ -1,4 +1,4 @@
-"""Whether credible intervals cover, and whether certified thresholds keep their promise.
+"""Whether the simple posteriors cover, and whether certified thresholds keep their promise.
 
 The truth is always the value over a whole file, of which each trial sees a part.
 """
@@ -12,23 +12,10 @@ import numpy as np
 from scipy import special
 
 import dirwrap
-from experiments.predictions import Predictions, load_all, parser, write_tables
+from experiments.predictions import Predictions, load_all, parser, reveal, write_tables
 
 Rows = Iterator[dict[str, object]]
-BATCH = 50
 DELTA = 0.05
-
-
-def reveal(key: jax.Array, pool: Predictions, count: int, strategy: str) -> Predictions:
-    """The pool as someone who has labelled `count` rows, a batch at a time, would see it."""
-    seen = pool._replace(labels=np.full_like(pool.labels, -1))
-    batch = count if strategy == "uniform" else BATCH
-    for done in range(0, count, batch):
-        rows = dirwrap.next_to_label(
-            jax.random.fold_in(key, done), *seen, min(batch, count - done), strategy=strategy
-        )
-        seen.labels[rows] = pool.labels[rows]
-    return seen
 
 
 def covered(posterior, truth: np.ndarray | float) -> float:
@@ -42,23 +29,18 @@ def share_right(groups: np.ndarray, correct: np.ndarray, size: int) -> np.ndarra
     return np.bincount(groups, correct, size) / np.where(rows > 0, rows, np.nan)
 
 
-def interval_trial(key: jax.Array, pool: Predictions, count: int, strategy: str) -> dict:
+def interval_trial(key: jax.Array, pool: Predictions, count: int) -> dict:
     labelling_key, posterior_key = jax.random.split(key)
-    seen, correct = reveal(labelling_key, pool, count, strategy), pool.predicted == pool.labels
-    overall = dirwrap.overall_accuracy(posterior_key, *seen)
+    seen, correct = (
+        reveal(labelling_key, pool, count, strategy="uniform"),
+        pool.predicted == pool.labels,
+    )
     size = 1 + int(max(pool.predicted.max(), pool.labels.max()))
     classes = dirwrap.assess_classes(*seen, num_classes=size)
-    results = {
-        "overall": covered(overall, correct.mean()),
-        "overall_bias": overall.mean - correct.mean(),
-        "overall_width": np.ptp(overall.interval(0.95)),
-        "class": covered(classes.accuracy, share_right(pool.predicted, correct, size)),
-    }
-    if strategy != "uniform":
-        return results | dict.fromkeys(("recall", "bin", "ece"), math.nan)
     diagram, bins = dirwrap.reliability_diagram(*seen), dirwrap.confidence_bins(pool.confidence)
     ece = dirwrap.ece_posterior(posterior_key, diagram)
-    return results | {
+    return {
+        "class": covered(classes.accuracy, share_right(pool.predicted, correct, size)),
         "recall": covered(classes.recall, share_right(pool.labels, correct, size)),
         "bin": covered(diagram.accuracy, share_right(bins, correct, len(diagram.rows))),
         "ece": covered(ece, dirwrap.ece(pool.confidence, correct)),
@@ -67,10 +49,10 @@ def interval_trial(key: jax.Array, pool: Predictions, count: int, strategy: str)
 
 def intervals(pools: dict[str, Predictions], counts: list[int], trials: int) -> Rows:
     keys = jax.random.split(jax.random.key(0), trials)
-    for name, count, strategy in itertools.product(pools, counts, ("uniform", "auto", "thompson")):
-        results = [interval_trial(key, pools[name], count, strategy) for key in keys]
+    for name, count in itertools.product(pools, counts):
+        results = [interval_trial(key, pools[name], count) for key in keys]
         means = {field: np.mean([result[field] for result in results]) for field in results[0]}
-        yield {"file": name, "labels": count, "strategy": strategy} | means
+        yield {"file": name, "labels": count} | means
 
 
 def sgr_threshold(uncertainty: np.ndarray, correct: np.ndarray, max_risk: float) -> float:

@@ -7,7 +7,14 @@ import jax
 import numpy as np
 
 import dirwrap
-from experiments.predictions import Predictions, class_names, load_all, parser, write_tables
+from experiments.predictions import (
+    Predictions,
+    class_names,
+    load_all,
+    misleading_confidences,
+    parser,
+    write_tables,
+)
 
 Rows = Iterator[dict[str, object]]
 SUCCESS = 0.95
@@ -51,18 +58,9 @@ def poster(pools: dict[str, Predictions], budget: int, runs: int) -> Rows:
 def auto_against_thompson(pools: dict[str, Predictions], budget: int, runs: int) -> Rows:
     """With the black box's own confidences, and with three kinds that mislead."""
     for name, pool in pools.items():
-        predicted, confidence, labels = pool
-        rows = np.bincount(predicted)
-        accuracy = np.bincount(predicted, predicted == labels) / np.maximum(rows, 1)
-        worst = np.where(rows > 0, accuracy, np.inf).argmin()
-        confidences = {
-            "auto": confidence,
-            "auto_constant": np.full_like(confidence, 0.9),
-            "auto_shuffled": np.random.default_rng(0).permutation(confidence),
-            "auto_worst_top": np.where(predicted == worst, confidence.max(), confidence),
-        }
+        confidences = {"auto": pool.confidence} | misleading_confidences(pool)
         # A run's cost grows with the number of classes.
-        count = runs if len(rows) <= 100 else max(runs // 5, 1)
+        count = runs if pool.predicted.max() < 200 else max(runs // 5, 1)
         thompson = labels_needed(pool, budget, count, strategy="thompson")
         limit = min(2 * (thompson or budget), budget)
         yield {"file": name, "runs": count, "thompson": thompson} | {

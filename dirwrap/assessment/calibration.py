@@ -10,7 +10,13 @@ from scipy import special
 from dirwrap._checks import InputError, Values
 from dirwrap.assessment.distributions import Beta, Draws
 from dirwrap.assessment.groups import update
-from dirwrap.assessment.pool import group_means, host_generator, read_pool, require_count
+from dirwrap.assessment.pool import (
+    group_means,
+    host_generator,
+    read_pool,
+    read_weights,
+    require_count,
+)
 from dirwrap.metrics.calibration import confidence_bins
 
 # From bins that ignore their confidence, to bins that match it within about 0.005.
@@ -29,13 +35,24 @@ class Reliability(NamedTuple):
 
 
 def reliability_diagram(
-    predicted: Values, confidence: Values, labels: Values, *, num_bins: int = 10
+    predicted: Values,
+    confidence: Values,
+    labels: Values,
+    *,
+    num_bins: int = 10,
+    weights: Values | None = None,
 ) -> Reliability:
     """The posterior of accuracy in each of `num_bins` `confidence_bins`.
 
     A bin's prior has strength 2 and is centred on the bin's midpoint, so that with no labels the
-    diagram is the diagonal. The arguments are those of `assess_classes`. The labels must be on
-    rows drawn uniformly.
+    diagram is the diagonal.
+
+    Args:
+        predicted: `[N]` classes.
+        confidence: `[N]` probabilities of those classes.
+        labels: `[N]` true classes of rows drawn uniformly, -1 where unknown.
+        num_bins: The number of bins.
+        weights: `[N]`; how much of an independent label each is worth. The default is 1.
 
     Example:
         >>> diagram = reliability_diagram([0, 0], [0.8, 0.9], [0, 1], num_bins=2)
@@ -47,14 +64,12 @@ def reliability_diagram(
         raise InputError("A reliability diagram needs confidences; give one for each row.")
     bins = confidence_bins(pool.confidence, num_bins=num_bins)
     midpoints = (np.arange(num_bins) + 0.5) / num_bins
-    known, correct = pool.labels >= 0, pool.labels == pool.predicted
+    correct, weights = pool.labels == pool.predicted, read_weights(weights, pool.labels)
     rows, labelled, right = (
-        np.bincount(x, minlength=num_bins) for x in (bins, bins[known], bins[correct])
+        np.bincount(bins, x, num_bins) for x in (None, weights, weights * correct)
     )
     means = group_means(bins, pool.confidence, midpoints)
-    return Reliability(
-        rows, labelled, right, means, update(midpoints, np.where(known, bins, -1), correct)
-    )
+    return Reliability(rows, labelled, right, means, update(midpoints, bins, correct, weights))
 
 
 def ece_posterior(key: Array, diagram: Reliability, *, num_samples: int = 4000) -> Draws:

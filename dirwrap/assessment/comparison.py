@@ -9,7 +9,7 @@ from jax import Array
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap.assessment.distributions import Beta, Draws
-from dirwrap.assessment.pool import read_pool, require_count
+from dirwrap.assessment.pool import read_pool, read_weights, require_count
 from dirwrap.sampling.api import sample_dirichlet
 
 # Only the first is right; only the second is; both or neither are.
@@ -49,6 +49,7 @@ def compare_classifiers(
     second: Values,
     labels: Values,
     *,
+    weights: Values | None = None,
     margin: float = 0.05,
     num_samples: int = 100_000,
 ) -> Comparison:
@@ -61,6 +62,7 @@ def compare_classifiers(
         key: A JAX random key.
         first, second: `[N]` predicted classes.
         labels: `[N]` true classes of rows drawn uniformly, -1 where unknown.
+        weights: `[N]`; how much of an independent label each is worth. The default is 1.
         margin: The largest difference in accuracy that does not matter.
         num_samples: The number of draws.
 
@@ -72,9 +74,11 @@ def compare_classifiers(
     first, _, labels, _ = read_pool(first, None, labels, None)
     second = _checks.classes("second", second, None)
     _checks.same_length(first=first, second=second)
-    lead = ((first == labels).astype(int) - (second == labels))[labels >= 0]
-    alpha = _PAIRED_PRIOR + [np.count_nonzero(lead == outcome) for outcome in (1, -1, 0)]
-    draws = np.asarray(sample_dirichlet(key, alpha, require_count("num_samples", num_samples)))
+    lead = (first == labels).astype(int) - (second == labels)
+    weights = read_weights(weights, labels)
+    alpha = _PAIRED_PRIOR + [weights[lead == outcome].sum() for outcome in (1, -1, 0)]
+    count = require_count("num_samples", num_samples)
+    draws = np.asarray(sample_dirichlet(key, alpha, count, design="lattice"))
     return _compare(draws[:, 0] - draws[:, 1], margin)
 
 

@@ -79,6 +79,34 @@ class Draws(NamedTuple):
         """The interval that leaves `(1 - mass) / 2` of the draws on each side."""
         return Interval(*np.quantile(self.values, tails(mass), axis=0))
 
+    def select(self, groups: int | np.ndarray) -> "Draws":
+        """The posterior of one group, or of some."""
+        return Draws(self.values[:, groups])
+
+
+class Measure(NamedTuple):
+    """The posteriors of one figure: for the `table`'s own rows, and for more rows like them.
+
+    Labelling every row would settle the first, and leave the second its sampling error.
+    """
+
+    table: Draws
+    population: Draws
+
+    @property
+    def mean(self) -> np.ndarray:
+        """That for the table, which is the plain figure once every row has a label."""
+        return self.table.mean
+
+    def interval(self, mass: float = 0.95) -> Interval:
+        """The shortest that holds both posteriors' intervals."""
+        own, other = self.table.interval(mass), self.population.interval(mass)
+        return Interval(np.minimum(own.low, other.low), np.maximum(own.high, other.high))
+
+    def select(self, groups: int | np.ndarray) -> "Measure":
+        """The posteriors of one group, or of some."""
+        return Measure(self.table.select(groups), self.population.select(groups))
+
 
 def tails(mass: float) -> tuple[float, float]:
     """The probabilities below the two ends of an equal-tailed interval."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from dirwrap import _checks
 from dirwrap._checks import Values
-from dirwrap.assessment.distributions import Beta, Dirichlet
-from dirwrap.assessment.pool import group_means, read_pool, require_count
+from dirwrap.assessment.distributions import Beta, Dirichlet, Measure
+from dirwrap.assessment.pool import group_means, read_pool, read_weights, require_count
 
 
 class ClassAssessment(NamedTuple):
@@ -24,19 +24,22 @@ class ClassAssessment(NamedTuple):
 
     rows: np.ndarray
     labelled: np.ndarray
-    accuracy: Beta
-    recall: Beta
+    accuracy: Beta | Measure
+    recall: Beta | Measure
     confidence: np.ndarray | None
-    bias: Beta | None
+    bias: Beta | Measure | None
 
 
-def accuracy_posterior(groups: Values, correct: Values, num_groups: int) -> Beta:
+def accuracy_posterior(
+    groups: Values, correct: Values, num_groups: int, *, weights: Values | None = None
+) -> Beta:
     """`Beta(1 + right, 1 + wrong)` for each group of any partition. An empty one keeps the prior.
 
     Args:
         groups: `[N]` numbers below `num_groups`, or -1 to leave a row out.
         correct: `[N]`; whether the prediction is right.
         num_groups: The number of groups.
+        weights: `[N]`; how much of an independent label each is worth. The default is 1.
 
     Example:
         >>> posterior = accuracy_posterior([0] * 10, [1] * 8 + [0] * 2, 2)
@@ -48,7 +51,7 @@ def accuracy_posterior(groups: Values, correct: Values, num_groups: int) -> Beta
     )
     correct = _checks.flags("correct", correct)
     _checks.same_length(groups=groups, correct=correct)
-    return update(np.full(num_groups, 0.5), groups, correct)
+    return update(np.full(num_groups, 0.5), groups, correct, read_weights(weights, groups))
 
 
 def assess_classes(
@@ -100,8 +103,13 @@ def confusion_posterior(
     return Dirichlet(np.diag(1 + pool.per_class(pool.labels == pool.predicted)) + pool.mistakes())
 
 
-def update(prior_mean: np.ndarray, groups: np.ndarray, correct: np.ndarray) -> Beta:
+def update(
+    prior_mean: np.ndarray,
+    groups: np.ndarray,
+    correct: np.ndarray,
+    weights: np.ndarray | None = None,
+) -> Beta:
     """Add the rows outside group -1 to priors of strength 2; a mean of 0.5 gives Beta(1, 1)."""
-    counts = np.bincount(2 * (groups + 1) + correct, minlength=2 * len(prior_mean) + 2)
+    counts = np.bincount(2 * (groups + 1) + correct, weights, 2 * len(prior_mean) + 2)
     wrong, right = counts[2:].reshape(-1, 2).T
     return Beta(2 * prior_mean + right, 2 * (1 - prior_mean) + wrong)

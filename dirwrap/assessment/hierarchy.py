@@ -1,11 +1,12 @@
 """A prior for each class's accuracy, learned from the labels of all classes.
 
-    accuracy_c ~ (1 - ε)·Beta(s·m_c, s·(1 - m_c)) + ε·Beta(1, 1)
-    logit m_c  = level + slope·(logit confidence_c - its mean over the pool)
+    accuracy_c ~ (1 - ε)·Beta(s_c·m_c, s_c·(1 - m_c)) + ε·Beta(1, 1)
+    logit m_c  = level + slope·(how confident its rows are) + crowding·(how many they are)
 
-A population is the vector `(level, slope, log s)`. The flat component is for a class that the
-others say nothing about, such as one that is confidently wrong. Inference is by likelihood, so it
-stays valid whichever classes the labels were sought in, as long as rows within a class are random.
+The strength `s_c` gives every class the same variance in logits, so that error rates near zero
+differ by factors. A population is the vector `(level, slope, crowding, log precision)`. The flat
+component is for a class that the others say nothing about, such as one that is confidently wrong.
+Inference is by likelihood, so it stays valid whichever classes the labels were sought in.
 
 The functions follow their arguments' array namespace. A simulation compiles them, while a single
 assessment runs them in NumPy, in far less time than compiling would take.
@@ -14,23 +15,45 @@ assessment runs them in NumPy, in far less time than compiling would take.
 import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jax import Array
+from scipy import special
 
-from dirwrap.assessment.pool import AnyArray, Tally, host_generator, require_count
+from dirwrap.assessment.pool import AnyArray
+from dirwrap.assessment.strata import Strata
 
-# A vague normal prior: any accuracy, confidence probably informative, a strength from 2 to 200.
-PRIOR_MEAN = np.array([0, 1, math.log(20)], np.float32)
-_PRIOR_PRECISION = np.array([2, 1, 1.2], np.float32) ** -2
-_EXPECTED_OUTLIERS = 1.0
+# Vague priors: confidence probably informative, a class that is predicted more often than its peers
+# probably less precise, and classes that differ by 0.06 to 3 in logits. The level's prior is
+# logistic, so it never counts for more than one label against the evidence. The rest are normal.
+PRIOR_MEAN = np.array([0, 1, -0.1, 1.6], np.float32)
+_PRIOR_PRECISION = np.array([0, 1, 0.2**-2, 2.0**-2], np.float32)
+_IS_LEVEL = _PRIOR_PRECISION == 0
+_EXPECTED_OUTLIERS = 0.25  # classes in one black box
 _LARGEST_OUTLIER_SHARE = 0.1
+_LEAST_SIZE_SPREAD = 0.15  # in logarithms; sizes that differ by less are not stretched
 
 _MOST_STEPS = 60
 _TOLERANCE = 2e-3
 _PROPOSALS = 1024
-_PROPOSAL_WIDENING = 1.5
+_PROPOSAL_FREEDOM = 5
+_PROPOSAL_WIDENING = 1.15
 # More labels in one class add little about the population, and cost float32 its digits.
 _MOST_EVIDENCE = 2000
+
+
+class Traits(NamedTuple):
+    """What is known of `C` classes without labels: `logit m = offset + design @ population[:3]`."""
+
+    offset: AnyArray
+    design: AnyArray
+    outlier_log_odds: AnyArray
+
+
+class Evidence(NamedTuple):
+    """What each class's labels are worth, as right and wrong answers on random rows."""
+
+    right: AnyArray
+    wrong: AnyArray
 
 
 class Prior(NamedTuple):
@@ -64,124 +87,189 @@ class Mixture(NamedTuple):
         return mean + self.outlier * gap, variance + self.outlier * spread
 
 
-def class_prior(population: AnyArray, tally: Tally) -> Prior:
-    """The priors of `[*batch, C]` classes, under `[*batch, 3]` populations."""
+def class_traits(strata: Strata, confidence: np.ndarray | None) -> Traits:
+    """Before any label, the level is that of the rows' `confidence`."""
+    rows = strata.rows.sum(axis=1)
+    promise = special.logit(strata.rows @ sigmoid(strata.offset) / rows)
+    design = np.column_stack([promise, np.log(rows)])
+    design -= np.average(design, axis=0, weights=rows)
+    spread = np.sqrt(np.average(design[:, 1] ** 2, weights=rows))
+    design[:, 1] = np.clip(design[:, 1] / max(spread, _LEAST_SIZE_SPREAD), -3, 3)
+    level = 0.5 if confidence is None else np.clip(confidence.mean(), 0.5, 0.99)
+    # A class whose confidence is unlike the others' is likelier to be unlike them in accuracy too.
+    oddness = 1 + design[:, 0] ** 2 / (np.mean(design[:, 0] ** 2) + 1e-6)
+    log_odds = outlier_log_odds(len(rows)) + np.log(oddness / oddness.mean())
+    return Traits(special.logit(level), np.column_stack([np.ones_like(rows), design]), log_odds)
+
+
+def class_prior(population: AnyArray, traits: Traits, doubt: AnyArray = 0.0) -> Prior:
+    """The priors of `[*batch, C]` classes, under `[*batch, 4]` populations.
+
+    `doubt` is a further variance of each class's logit.
+    """
     xp = population.__array_namespace__()
-    level, slope, log_strength = (population[..., i, None] for i in range(3))
-    logit, strength = level + slope * _signal(tally), xp.exp(log_strength)
-    share = min(_EXPECTED_OUTLIERS / logit.shape[-1], _LARGEST_OUTLIER_SHARE)
-    log_odds = xp.full_like(logit, math.log(share / (1 - share)))
-    return Prior(strength * _sigmoid(logit), strength * _sigmoid(-logit), log_odds)
+    logit = traits.offset + population[..., :3] @ traits.design.T
+    logit /= (1 + math.pi / 8 * doubt) ** 0.5  # MacKay's approximation to the mean of a sigmoid
+    right, wrong = sigmoid(logit), sigmoid(-logit)
+    variance = xp.exp(-population[..., 3:]) + doubt
+    strength = 1 / (right * wrong * variance + 1 / _MOST_EVIDENCE)
+    return Prior(strength * right, strength * wrong, traits.outlier_log_odds)
 
 
-def class_posterior(prior: Prior, tally: Tally) -> Mixture:
+def predictive_prior(mode: AnyArray, traits: Traits, evidence: Evidence) -> Prior:
+    """The priors at the population's `mode`, widened by what is still unknown of the population.
+
+    A search labels few classes, and would otherwise trust a line through them for all the rest.
+    """
+    covariance = _covariance(mode, traits, evidence)[:3, :3]
+    return class_prior(mode, traits, (traits.design @ covariance * traits.design).sum(axis=1))
+
+
+def outlier_log_odds(num_classes: int) -> float:
+    """The prior log odds that one class is unlike all the others."""
+    share = min(_EXPECTED_OUTLIERS / num_classes, _LARGEST_OUTLIER_SHARE)
+    return math.log(share / (1 - share))
+
+
+def class_posterior(prior: Prior, evidence: Evidence) -> Mixture:
     """Update each class's prior by its own labels. This is elementwise."""
-    right, wrong = tally.right, tally.labelled - tally.right
-    typical, outlier = _log_evidence(prior, tally)
-    share = _sigmoid(outlier - typical)
+    right, wrong = evidence
+    typical, outlier = _log_evidence(prior, evidence)
+    share = sigmoid(outlier - typical)
     return Mixture(prior.a + right, prior.b + wrong, 1 + right, 1 + wrong, share)
 
 
-def improve(population: AnyArray, tally: Tally) -> AnyArray:
+def improve(population: AnyArray, traits: Traits, evidence: Evidence) -> AnyArray:
     """Take one step of damped Fisher scoring towards the posterior mode of one population."""
     xp = population.__array_namespace__()
-    prior, design = class_prior(population, tally), _design(tally)
-    scores = _scores(prior, tally)
-    gradient = scores @ design - _PRIOR_PRECISION * (population - PRIOR_MEAN)
+    prior = class_prior(population, traits)
+    scores, jacobian = _scores(prior, evidence), _jacobian(prior, traits)
+    gradient = scores @ jacobian - _prior_precision(population) * (population - PRIOR_MEAN)
     # The squared scores shorten the step where the expected information is too hopeful.
-    move = xp.linalg.solve(_precision(_information(prior, tally) + scores**2, design), gradient)
+    information = _information(prior, evidence) + scores**2
+    move = xp.linalg.solve(_precision(population, information, jacobian), gradient)
     return population + move / xp.maximum(xp.abs(move).max(), 1)
 
 
-def fit_population(tally: Tally) -> np.ndarray:
+def fit_population(traits: Traits, evidence: Evidence) -> np.ndarray:
     """The population's posterior mode."""
     population = PRIOR_MEAN
     for _ in range(_MOST_STEPS):
-        previous, population = population, improve(population, tally)
+        previous, population = population, improve(population, traits, evidence)
         if np.abs(population - previous).max() < _TOLERANCE:
             break
     return population
 
 
-def sample_posteriors(key: Array, tally: Tally, num_samples: int) -> tuple[np.ndarray, np.ndarray]:
+def sample_posteriors(
+    generator: np.random.Generator, traits: Traits, evidence: Evidence, num_samples: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Beta parameters, `[num_samples, C]`, whose draws follow the classes' joint posterior.
 
-    Populations come from a normal around the mode, resampled by their importance weights.
+    Populations come from a Student's t around the mode, resampled by their importance weights.
+    Its long tails matter when no error has been seen, and the level is bounded on one side only.
     """
-    generator, num_samples = host_generator(key), require_count("num_samples", num_samples)
-    mode = fit_population(tally)
-    precision = _precision(_information(class_prior(mode, tally), tally), _design(tally))
-    root = _PROPOSAL_WIDENING * np.linalg.cholesky(np.linalg.inv(precision))
-    normals = generator.standard_normal((_PROPOSALS, 3), np.float32)
-    proposals = mode + normals @ root.T
-    priors = class_prior(proposals, tally)
-    log_weights = np.logaddexp(*_log_evidence(priors, tally)).sum(axis=1, dtype=float)
-    log_weights += 0.5 * (normals**2 - _PRIOR_PRECISION * (proposals - PRIOR_MEAN) ** 2).sum(axis=1)
-    weights = np.exp(log_weights - log_weights.max())
-    chosen = generator.choice(_PROPOSALS, num_samples, p=weights / weights.sum())
-    fields = class_posterior(priors, tally)
-    posteriors = Mixture(*(field[chosen] if field.ndim == 2 else field for field in fields))
+    mode = fit_population(traits, evidence)
+    root = _PROPOSAL_WIDENING * np.linalg.cholesky(_covariance(mode, traits, evidence))
+    # Mirrored proposals have the right centre, which keeps noise out of the posterior's mean.
+    steps = generator.standard_t(_PROPOSAL_FREEDOM, (_PROPOSALS // 2, len(mode)))
+    steps = np.concatenate([steps, -steps])
+    proposals = (mode + steps @ root.T).clip(-30, 30)
+    traits, evidence = jax.tree.map(np.float32, (traits, evidence))
+    priors = class_prior(np.float32(proposals), traits)
+    typical, outlier = _log_evidence(priors, evidence)
+    log_weights = np.maximum(typical, outlier) + np.log1p(np.exp(-np.abs(typical - outlier)))
+    log_weights = log_weights.sum(axis=1, dtype=float) + _log_prior(proposals)
+    log_weights += (_PROPOSAL_FREEDOM + 1) / 2 * np.log1p(steps**2 / _PROPOSAL_FREEDOM).sum(axis=1)
+    chosen = resample(generator, log_weights, num_samples)
+    right, wrong = evidence
+    posteriors = Mixture(
+        priors.a[chosen] + right,
+        priors.b[chosen] + wrong,
+        1 + right,
+        1 + wrong,
+        sigmoid(outlier - typical)[chosen],
+    )
     return posteriors.component(generator.random(posteriors.a.shape, np.float32))
 
 
-def pool_accuracy(a: AnyArray, b: AnyArray, tally: Tally) -> tuple[AnyArray, AnyArray]:
-    """From Beta(a, b) for an accuracy, to the share of the pool's unlabelled rows that are right.
-
-    That share is beta-binomial. The result is the Beta with the same mean and variance.
-    """
-    unlabelled = tally.rows - tally.labelled
-    shrink = (unlabelled - 1).clip(min=1e-3) / (a + b + unlabelled)
-    return a * shrink, b * shrink
+def resample(generator: np.random.Generator, log_weights: np.ndarray, count: int) -> np.ndarray:
+    """`count` positions in a random order, each as nearly in proportion to its weight as can be."""
+    ends = np.cumsum(special.softmax(log_weights))[:-1]
+    return generator.permutation(
+        np.searchsorted(ends * count, np.arange(count) + generator.random())
+    )
 
 
-def _signal(tally: Tally) -> AnyArray:
-    confidence = tally.confidence.clip(1e-3, 1 - 1e-3)
-    logit = confidence.__array_namespace__().log(confidence / (1 - confidence))
-    return logit - (logit * tally.rows).sum() / tally.rows.sum()
+def sigmoid(x: AnyArray) -> AnyArray:
+    """The logistic function, kept away from 0 and 1."""
+    return 1 / (1 + x.__array_namespace__().exp(-x.clip(-15, 15)))
 
 
-def _design(tally: Tally) -> AnyArray:
-    """`[2C, 3]`: the linear map from a population to all logit means, then all log strengths."""
-    signal = _signal(tally)
-    xp = signal.__array_namespace__()
-    zero, one = xp.zeros_like(signal), xp.ones_like(signal)
-    return xp.concat([xp.stack([one, signal, zero], 1), xp.stack([zero, zero, one], 1)])
+def _log_prior(populations: np.ndarray) -> np.ndarray:
+    normal = -0.5 * _PRIOR_PRECISION * (populations - PRIOR_MEAN) ** 2
+    return normal.sum(axis=1) - 2 * np.log(np.cosh(populations[:, 0] / 2))
 
 
-def _precision(information: AnyArray, design: AnyArray) -> AnyArray:
-    return design.T @ (information[:, None] * design) + np.diag(_PRIOR_PRECISION)
+def _prior_precision(population: AnyArray) -> AnyArray:
+    """That of the normal prior which would pull as hard as the true one does here."""
+    xp = population.__array_namespace__()
+    distance = xp.abs(population[0]) + 1e-3
+    return xp.where(_IS_LEVEL, xp.tanh(distance / 2) / distance, _PRIOR_PRECISION)
 
 
-def _evidence(tally: Tally) -> tuple[AnyArray, AnyArray]:
-    kept = _MOST_EVIDENCE / tally.labelled.clip(min=_MOST_EVIDENCE)
-    return kept * tally.right, kept * (tally.labelled - tally.right)
+def _jacobian(prior: Prior, traits: Traits) -> AnyArray:
+    """`[2C, 4]`: how a population moves all logit means, then all log strengths."""
+    xp, (a, b, _) = prior.a.__array_namespace__(), prior
+    free = (1 - (a + b) / _MOST_EVIDENCE)[:, None]
+    tilt = ((a - b) / (a + b))[:, None]
+    means = xp.concat([traits.design, 0 * free], axis=1)
+    return xp.concat([means, xp.concat([free * tilt * traits.design, free], axis=1)])
 
 
-def _log_evidence(prior: Prior, tally: Tally) -> tuple[AnyArray, AnyArray]:
+def _precision(population: AnyArray, information: AnyArray, jacobian: AnyArray) -> AnyArray:
+    diagonal = population.__array_namespace__().diag(_prior_precision(population))
+    return jacobian.T @ (information[:, None] * jacobian) + diagonal
+
+
+def _covariance(mode: AnyArray, traits: Traits, evidence: Evidence) -> AnyArray:
+    """Roughly that of the population's posterior."""
+    prior = class_prior(mode, traits)
+    precision = _precision(mode, _information(prior, evidence), _jacobian(prior, traits))
+    return mode.__array_namespace__().linalg.inv(precision)
+
+
+def _capped(evidence: Evidence) -> Evidence:
+    kept = _MOST_EVIDENCE / (evidence.right + evidence.wrong).clip(min=_MOST_EVIDENCE)
+    return Evidence(kept * evidence.right, kept * evidence.wrong)
+
+
+def _log_evidence(prior: Prior, evidence: Evidence) -> tuple[AnyArray, AnyArray]:
     """The labels' log probability under each component, plus its log odds."""
-    right, wrong = _evidence(tally)
+    right, wrong = _capped(evidence)
     typical = _log_beta(prior.a + right, prior.b + wrong) - _log_beta(prior.a, prior.b)
     return typical, _log_beta(1 + right, 1 + wrong) + prior.outlier_log_odds
 
 
-def _scores(prior: Prior, tally: Tally) -> AnyArray:
+def _scores(prior: Prior, evidence: Evidence) -> AnyArray:
     """The log likelihood's gradient in all logit means, then all log strengths."""
     a, b, _ = prior
-    right, wrong = _evidence(tally)
+    right, wrong = _capped(evidence)
     by_a, by_b = _digamma(a + right) - _digamma(a), _digamma(b + wrong) - _digamma(b)
     by_sum = _digamma(a + b + right + wrong) - _digamma(a + b)
-    typical = 1 - class_posterior(prior, tally).outlier
+    typical = 1 - class_posterior(prior, evidence).outlier
     by_mean = a * b / (a + b) * (by_a - by_b)
     by_strength = a * (by_a - by_sum) + b * (by_b - by_sum)
     return a.__array_namespace__().concat([typical * by_mean, typical * by_strength])
 
 
-def _information(prior: Prior, tally: Tally) -> AnyArray:
+def _information(prior: Prior, evidence: Evidence) -> AnyArray:
     """Roughly the Fisher information, in the order of `_scores`."""
-    strength, labelled = prior.a + prior.b, tally.labelled
+    right, wrong = _capped(evidence)
+    strength, labelled = prior.a + prior.b, right + wrong
     effective = labelled * (strength + 1) / (strength + labelled)
     about_mean = prior.a * prior.b / strength**2 * effective
-    about_strength = 0.5 * labelled * (labelled - 1) / (strength + labelled + 1) ** 2
+    about_strength = 0.5 * labelled * (labelled - 1).clip(min=0) / (strength + labelled + 1) ** 2
     return strength.__array_namespace__().concat([about_mean, about_strength])
 
 
@@ -199,10 +287,6 @@ def _log_beta(a: AnyArray, b: AnyArray) -> AnyArray:
 def _digamma(x: AnyArray) -> AnyArray:
     """The derivative of the log-gamma function that `_log_beta` uses."""
     return x.__array_namespace__().log(x + 1) - (0.5 + 1 / (12 * (x + 1))) / (x + 1) - 1 / x
-
-
-def _sigmoid(x: AnyArray) -> AnyArray:
-    return 1 / (1 + x.__array_namespace__().exp(-x.clip(-15, 15)))
 
 
 def _beta_moments(a: AnyArray, b: AnyArray) -> tuple[AnyArray, AnyArray]:

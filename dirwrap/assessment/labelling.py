@@ -1,24 +1,30 @@
-"""Active labelling: which rows to label next, and how a strategy would have fared."""
+"""Active labelling: which rows to label next, and what the labels say so far."""
 
-import functools
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap._jit import wide_jit
-from dirwrap.assessment import hierarchy, selection
-from dirwrap.assessment.distributions import Beta
-from dirwrap.assessment.hierarchy import Prior
-from dirwrap.assessment.pool import AnyArray, Pool, Tally, host_generator, read_pool, require_count
-from dirwrap.assessment.selection import Belief, Clock, Rule, Strategy, Target, at
+from dirwrap.assessment import forecast, hierarchy, selection
+from dirwrap.assessment.hierarchy import Traits
+from dirwrap.assessment.pool import (
+    AnyArray,
+    Pool,
+    group_means,
+    host_generator,
+    read_pool,
+    require_count,
+)
+from dirwrap.assessment.selection import Belief, Clock, Rule, Strategy, Target
+from dirwrap.assessment.strata import Strata, stratify
+from dirwrap.rows.batch import take
 
-# A simulation follows the population's mode by one step in so many labels, instead of refitting.
-_LABELS_PER_STEP = 16
+# Every row keeps a chance of about this share of the average, in case the forecast is wrong.
+_LEAST_CHANCE = 0.3
 
 
 class Finding(NamedTuple):
@@ -28,18 +34,23 @@ class Finding(NamedTuple):
     probability: float
 
 
-class Simulation(NamedTuple):
-    """What happened after each label in each run.
+class Search(NamedTuple):
+    """What a search reads of the `[C]` `classes` that are ever predicted."""
 
-    Attributes:
-        guesses: `[num_runs, budget, top]`; the classes believed most extreme.
-        asked: `[num_runs, budget]`; the predicted class of the row that was labelled.
-        success: `[budget]`; the share of runs whose guess is right for the whole pool.
-    """
+    classes: np.ndarray
+    strata: Strata
+    traits: Traits
+    confidence: np.ndarray
 
-    guesses: np.ndarray
-    asked: np.ndarray
-    success: np.ndarray
+    @classmethod
+    def of(cls, pool: Pool, *, pooled: bool = True) -> "Search":
+        """The poster's strategies, which are not `pooled`, do not tell a class's rows apart."""
+        strata, classes, _ = stratify(pool if pooled else pool._replace(confidence=None))
+        means = group_means(pool.predicted, pool.confidence, np.full(pool.num_classes, 0.5))
+        return cls(classes, strata, hierarchy.class_traits(strata, pool.confidence), means[classes])
+
+    def tally(self) -> forecast.Tally:
+        return forecast.tally(self.strata, forecast.fit_forecast(self.strata))
 
 
 def next_to_label(
@@ -49,14 +60,19 @@ def next_to_label(
     labels: Values,
     count: int,
     *,
-    target: Target = "least_accurate",
+    target: Target | Literal["accuracy"] = "least_accurate",
     strategy: Strategy = "auto",
     num_classes: int | None = None,
     top: int = 1,
 ) -> np.ndarray:
-    """Pick distinct unlabelled rows that help to find the `top` most extreme predicted classes.
+    """Pick distinct unlabelled rows that help to find extreme classes, or to estimate accuracy.
 
-    A strategy picks a class, and then one of its unlabelled rows at random.
+    For `target="accuracy"`, a row's chance follows the deviation `√(e·(1 - e))` of its forecast
+    error `e`. Only `assess`, `overall_accuracy`, `expected_cost` and `current_answer` allow for
+    those unequal chances.
+
+    To find the `top` most extreme predicted classes, a strategy picks a class, and then one of its
+    unlabelled rows at random.
 
     - `"auto"` learns a prior from all classes' confidences and labels, and labels either the
       weakest of the current leaders or the strongest challenger in a posterior draw.
@@ -72,8 +88,8 @@ def next_to_label(
         labels: `[N]` true classes, -1 where unknown.
         count: How many rows to pick. If fewer are unlabelled, all of them are returned.
         target: `"least_accurate"`, `"most_accurate"`, or `"most_biased"`: the class with the
-            largest mean confidence minus accuracy.
-        strategy: See above.
+            largest mean confidence minus accuracy. Or `"accuracy"`.
+        strategy: See above. For `"accuracy"` it is `"auto"` or `"uniform"`.
         num_classes: If given, classes are checked against it.
         top: How many classes are sought.
 
@@ -83,25 +99,55 @@ def next_to_label(
         [1 2]
     """
     pool = read_pool(predicted, confidence, labels, num_classes)
-    rule = read_rule(pool, target, strategy, top)
-    unlabelled = np.flatnonzero(pool.labels < 0)
+    count, unlabelled = require_count("count", count), np.flatnonzero(pool.labels < 0)
     if not len(unlabelled):
         raise InputError("Every row already has a label; add rows, or stop labelling.")
     # A caller who reuses one key for every batch must not favour the same classes each time.
     generator = host_generator(jax.random.fold_in(key, len(unlabelled)))
+    if target == "accuracy":
+        require_auto_or_uniform(target, strategy)
+        turns = generator.random(len(pool.labels))
+        if strategy == "auto":
+            turns /= informativeness(pool)
+        return unlabelled[np.argsort(turns[unlabelled])[:count]]
+    rule = read_rule(pool, target, strategy, top)
     picks = pick_classes(generator, pool, rule, unlabelled, count)
     candidates = generator.permutation(unlabelled[np.isin(pool.predicted[unlabelled], picks)])
     return pick_rows(pool.predicted, candidates, picks)
+
+
+def informativeness(pool: Pool) -> np.ndarray:
+    """`[N]` chances of a label, up to a factor, that leave accuracy the least variance.
+
+    This is Neyman's allocation, as in the active inference of Zrnic and Candès (2024). A row that
+    is predicted as `pool.num_classes` has no answer, and is known to be wrong.
+    """
+    answered, deviation = pool.predicted < pool.num_classes, np.zeros(len(pool.labels))
+    layout = stratify(Pool(*take(pool[:3], answered), pool.num_classes))
+    p = forecast.fit_forecast(layout.strata)
+    deviation[answered] = layout.by_row(np.sqrt(p * (1 - p)))
+    return deviation / deviation.mean() + _LEAST_CHANCE
+
+
+def require_auto_or_uniform(target: str, strategy: str) -> None:
+    """The poster's strategies only search for classes."""
+    if strategy not in ("auto", "uniform"):
+        raise InputError(
+            f"strategy is {strategy!r}; for the target {target!r}, use auto or uniform."
+        )
 
 
 def pick_classes(
     generator: np.random.Generator, pool: Pool, rule: Rule, candidates: np.ndarray, count: int
 ) -> np.ndarray:
     """The predicted classes of the next `count` rows to label, out of the rows `candidates`."""
-    count = min(require_count("count", count), len(candidates))
-    classes, tally = pool.tally()
-    prior = hierarchy.class_prior(hierarchy.fit_population(tally), tally) if rule.pooled else None
-    belief = selection.believe(rule.target, prior, tally)
+    count = min(count, len(candidates))
+    classes, _, traits, confidence = search = Search.of(pool, pooled=rule.pooled)
+    tally, prior = search.tally(), None
+    if rule.pooled:
+        population = hierarchy.fit_population(traits, tally.evidence)
+        prior = hierarchy.predictive_prior(population, traits, tally.evidence)
+    belief = jax.tree.map(np.float32, selection.believe(rule.target, prior, tally, confidence))
     available = np.bincount(pool.predicted[candidates], minlength=pool.num_classes)[classes]
     seed = generator.integers(2**32, size=2, dtype=np.uint32)
     # Rounding the length up lets batches of different sizes share one compilation.
@@ -141,58 +187,16 @@ def current_answer(
         Finding(classes=array([1]), probability=1.0)
     """
     pool = read_pool(predicted, confidence, labels, num_classes)
-    classes, tally = pool.tally()
     read_rule(pool, target, "auto", top)
-    population_key, accuracy_key = jax.random.split(key)
-    a, b = hierarchy.sample_posteriors(population_key, tally, num_samples)
-    offset, scale = selection.score_range(target, tally)
-    scores = offset + scale * Beta(*hierarchy.pool_accuracy(a, b, tally)).sample(accuracy_key, 1)[0]
+    search, generator = Search.of(pool), host_generator(key)
+    tally, count = search.tally(), require_count("num_samples", num_samples)
+    a, b = hierarchy.sample_posteriors(generator, search.traits, tally.evidence, count)
+    offset, scale = selection.score_range(target, tally, search.confidence)
+    scores = offset + scale * generator.beta(*selection.unlabelled_accuracy(a, b, tally))
     ranking = np.argsort(-scores.mean(axis=0, dtype=float), kind="stable")
     weakest = scores[:, ranking[:top]].min(axis=1)
     holds = weakest >= scores[:, ranking[top:]].max(axis=1, initial=-np.inf)
-    return Finding(classes[ranking[:top]], float(holds.mean()))
-
-
-def simulate_labelling(
-    key: Array,
-    predicted: Values,
-    confidence: Values | None,
-    labels: Values,
-    *,
-    budget: int,
-    num_runs: int,
-    target: Target = "least_accurate",
-    strategy: Strategy = "auto",
-    num_classes: int | None = None,
-    top: int = 1,
-) -> Simulation:
-    """Replay `next_to_label`, a row at a time, on a pool whose labels are all known.
-
-    Each of `num_runs` runs starts with no label, asks for `budget`, and sees only those. Its guess
-    is the classes with the most extreme posterior means. Other arguments are `next_to_label`'s.
-
-    Example:
-        >>> predicted = np.repeat([0, 1, 2], 50)
-        >>> labels = np.where(np.arange(150) < 125, predicted, 0)
-        >>> key = jax.random.key(0)
-        >>> runs = simulate_labelling(key, predicted, None, labels, budget=60, num_runs=8)
-        >>> print(runs.guesses.shape, runs.guesses[0, -1], runs.success[-1])
-        (8, 60, 1) [2] 1.0
-    """
-    pool = read_pool(predicted, confidence, labels, num_classes)
-    classes, tally = pool.tally()
-    rule = read_rule(pool, target, strategy, top)
-    _checks.require("labels", pool.labels, pool.labels >= 0, "a simulation needs every label")
-    budget, num_runs = require_count("budget", budget), require_count("num_runs", num_runs)
-    if budget > len(pool.labels):
-        raise InputError(f"budget is {budget}; the pool has only {len(pool.labels)} rows to label.")
-    guesses, asked = map(np.asarray, _simulate(key, tally, rule, budget, num_runs))
-    truth = np.asarray(selection.score(target, tally.right / tally.rows, tally.confidence))
-    success = (truth >= np.sort(truth)[-top])[guesses].all(axis=2)
-    # A tie for the last place may go either way, but no class above it may be left out.
-    success &= (above := truth > np.sort(truth)[-top])[guesses].sum(axis=2) == above.sum()
-    classes = classes.astype(np.int32)
-    return Simulation(classes[guesses], classes[asked], success.mean(axis=0))
+    return Finding(search.classes[ranking[:top]], float(holds.mean()))
 
 
 def read_rule(pool: Pool, target: Target, strategy: Strategy, top: int) -> Rule:
@@ -222,54 +226,3 @@ def _pick_classes(
         return picks.at[step].set(chosen), available.at[chosen].add(-1)
 
     return lax.fori_loop(0, count, pick, (jnp.zeros(length, jnp.int32), available))[0]
-
-
-@wide_jit("rule", "budget", "num_runs")
-def _simulate(
-    key: Array, truth: Tally, rule: Rule, budget: int, num_runs: int
-) -> tuple[Array, Array]:
-    first_word, second_word = jax.random.bits(key, (2,), jnp.uint32)
-    runs = jnp.arange(num_runs)
-
-    def label(
-        prior: Prior | None, state: tuple[Tally, Belief, Array], step: Array
-    ) -> tuple[tuple[Tally, Belief, Array], tuple[Array, Array]]:
-        tally, belief, leading = state
-        clock = Clock((first_word, second_word), step)
-        chosen = selection.choose(rule, clock, belief, leading, tally.rows - tally.labelled)
-        seen, own_prior = jax.tree.map(lambda field: at(field, chosen), (tally, prior))
-        # Revealing a random unlabelled row is a draw from an urn, so no rows need be stored.
-        luck = clock.uniform(selection.LABEL_STREAM, num_runs)
-        right = luck * (seen.rows - seen.labelled) < truth.right[chosen] - seen.right
-        seen = seen._replace(labelled=seen.labelled + 1, right=seen.right + right)
-
-        def store(field: Array, value: Array) -> Array:
-            return field.at[runs, chosen].set(value, mode="promise_in_bounds", unique_indices=True)
-
-        tally = tally._replace(
-            labelled=store(tally.labelled, seen.labelled), right=store(tally.right, seen.right)
-        )
-        belief = jax.tree.map(store, belief, selection.believe(rule.target, own_prior, seen))
-        leading = selection.leaders(belief, rule.top)
-        return (tally, belief, leading), (leading, chosen)
-
-    def block(
-        state: tuple[Array, Tally], steps: Array
-    ) -> tuple[tuple[Array, Tally], tuple[Array, Array]]:
-        populations, tally = state
-        prior = None
-        if rule.pooled:
-            populations = jax.vmap(hierarchy.improve)(populations, tally)
-            prior = jax.vmap(hierarchy.class_prior)(populations, tally)
-        belief = selection.believe(rule.target, prior, tally)
-        start = tally, belief, selection.leaders(belief, rule.top)
-        (tally, _, _), history = lax.scan(functools.partial(label, prior), start, steps)
-        return (populations, tally), history
-
-    nothing = jnp.zeros_like(truth.rows)
-    start = hierarchy.PRIOR_MEAN, truth._replace(labelled=nothing, right=nothing)
-    start = jax.tree.map(lambda field: jnp.tile(field, (num_runs, 1)), start)
-    length = _LABELS_PER_STEP if rule.pooled else budget
-    steps = jnp.arange(-(-budget // length) * length, dtype=jnp.uint32)
-    _, history = lax.scan(block, start, steps.reshape(-1, length))
-    return jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:budget].swapaxes(0, 1), history)

@@ -13,15 +13,6 @@ AnyArray: TypeAlias = Any
 """A NumPy or a JAX array, for code that runs both on the host and under `jit`."""
 
 
-class Tally(NamedTuple):
-    """All that the models see of each predicted class. Every field is `[*batch, C]`."""
-
-    rows: AnyArray
-    labelled: AnyArray
-    right: AnyArray
-    confidence: AnyArray
-
-
 class Pool(NamedTuple):
     """Checked rows. A label is -1 where it is unknown."""
 
@@ -41,18 +32,6 @@ class Pool(NamedTuple):
         np.add.at(counts, (self.predicted[wrong], self.labels[wrong]), 1)
         return counts
 
-    def tally(self) -> tuple[np.ndarray, Tally]:
-        """The classes that are ever predicted, and their counts in float32."""
-        rows = self.per_class()
-        classes = np.flatnonzero(rows)
-        fields = (
-            rows,
-            self.per_class(self.labels >= 0),
-            self.per_class(self.labels == self.predicted),
-            group_means(self.predicted, self.confidence, np.full(self.num_classes, 0.5)),
-        )
-        return classes, Tally(*(field[classes].astype(np.float32) for field in fields))
-
 
 def read_pool(
     predicted: Values, confidence: Values | None, labels: Values, num_classes: int | None
@@ -69,6 +48,22 @@ def read_pool(
     if num_classes is None:
         num_classes = int(max(predicted.max(), labels.max(), 1)) + 1
     return Pool(predicted, confidence, labels, num_classes)
+
+
+def read_weights(weights: Values | None, labels: np.ndarray) -> np.ndarray:
+    """What each row's label is worth: 1 by default, and 0 where there is none."""
+    if weights is None:
+        return (labels >= 0).astype(float)
+    weights = _checks.numbers("weights", weights, ndim=1)
+    _checks.same_length(labels=labels, weights=weights)
+    _checks.require("weights", weights, weights >= 0, "weights are not negative")
+    return weights * (labels >= 0)
+
+
+def effective_weights(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Scale unequal weights, so that each group's add up to Kish's effective number of labels."""
+    sums, squares = (np.bincount(groups, weights**power)[groups] for power in (1, 2))
+    return weights * sums / np.where(squares > 0, squares, 1)
 
 
 def group_means(groups: np.ndarray, values: np.ndarray | None, default: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Monte Carlo ranks of groups."""
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
-from dirwrap.assessment.distributions import Beta, Interval, tails
+from dirwrap.assessment.distributions import Beta, Draws, Interval, tails
 from dirwrap.assessment.pool import require_count
 from dirwrap.sampling.api import sample_beta
 
@@ -40,16 +41,17 @@ class Ranks(NamedTuple):
 
 
 def rank_groups(
-    key: Array, posterior: Beta, *, among: Values | None = None, num_samples: int = 10_000
+    key: Array, posterior: Beta | Draws, *, among: Values | None = None, num_samples: int = 10_000
 ) -> Ranks:
     """The posterior of each group's rank, from joint draws.
 
     Args:
         key: A JAX random key.
-        posterior: `[G]` accuracies, recalls or biases.
+        posterior: `[G]` accuracies, recalls or biases. From `assess`, give a figure's `.table` or
+            `.population`.
         among: `[G]`; whether to rank the group. Leave out those without rows, such as classes
             never predicted, or their wide prior will win at both ends.
-        num_samples: The number of draws.
+        num_samples: The number of draws, unless the posterior brings its own.
 
     Example:
         >>> posterior = Beta(np.array([10, 50, 90]), np.array([90, 50, 10]))
@@ -62,20 +64,28 @@ def rank_groups(
     _checks.same_length(posterior=means, among=among)
     if not (size := int(among.sum())):
         raise InputError("among selects no group; select at least one.")
-    a, b, offset = np.array(posterior.select(among), np.float32)
-    parts = -(-require_count("num_samples", num_samples) * size // _DRAWS_AT_ONCE)
-    length = -(-num_samples // parts)
     counts = np.zeros(size**2, np.int32)
-    batches = (sample_beta(k, a, b, length, design="lattice") for k in jax.random.split(key, parts))
-    # Asking for the next batch early lets JAX draw it while NumPy sorts this one.
-    for part, (draws, _) in enumerate(itertools.pairwise(itertools.chain(batches, [None]))):
-        wanted = np.asarray(draws)[: max(num_samples - part * length, 0)]
-        cells = _argsort(wanted + offset)
+    for draws in _batches(key, posterior.select(among), require_count("num_samples", num_samples)):
+        cells = _argsort(draws)
         cells += size * np.arange(size)
         np.add.at(counts, cells.ravel(), np.int32(1))
     probability = np.zeros((len(among), size))
-    probability[among] = counts.reshape(size, size).T / num_samples
+    probability[among] = counts.reshape(size, size).T / counts[:size].sum()
     return Ranks(probability)
+
+
+def _batches(key: Array, posterior: Beta | Draws, num_samples: int) -> Iterator[np.ndarray]:
+    """Float32 joint draws, a few at a time."""
+    if isinstance(posterior, Draws):
+        yield posterior.values.astype(np.float32)
+        return
+    a, b, offset = np.array(posterior, np.float32)
+    parts = -(-num_samples * len(a) // _DRAWS_AT_ONCE)
+    length = -(-num_samples // parts)
+    batches = (sample_beta(k, a, b, length, design="lattice") for k in jax.random.split(key, parts))
+    # Asking for the next batch early lets JAX draw it while NumPy sorts this one.
+    for part, (draws, _) in enumerate(itertools.pairwise(itertools.chain(batches, [None]))):
+        yield np.asarray(draws)[: max(num_samples - part * length, 0)] + offset
 
 
 def _argsort(draws: np.ndarray) -> np.ndarray:

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dirwrap.assessment.hierarchy import Mixture, Prior, class_posterior, pool_accuracy
-from dirwrap.assessment.pool import AnyArray, Tally
+from dirwrap.assessment.forecast import Tally, unlabelled_accuracy
+from dirwrap.assessment.hierarchy import Mixture, Prior, class_posterior
+from dirwrap.assessment.pool import AnyArray
 from dirwrap.sampling import bits, gamma
 from dirwrap.sampling.backends.xla_tile import stage
 from dirwrap.sampling.elementary import exp2, log2
@@ -71,27 +72,28 @@ def score(target: Target, accuracy: AnyArray, confidence: AnyArray) -> AnyArray:
     return accuracy if target == "most_accurate" else -accuracy
 
 
-def score_range(target: Target, tally: Tally) -> tuple[AnyArray, AnyArray]:
+def score_range(target: Target, tally: Tally, confidence: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The pool's score is `offset + scale·x`, if a share `x` of its unlabelled rows is right."""
     low = tally.right / tally.rows
     high = (tally.right + tally.rows - tally.labelled) / tally.rows
-    offset = score(target, low, tally.confidence)
-    return offset, score(target, high, tally.confidence) - offset
+    offset = score(target, low, confidence)
+    return offset, score(target, high, confidence) - offset
 
 
-def believe(target: Target, prior: Prior | None, tally: Tally) -> Belief:
+def believe(target: Target, prior: Prior | None, tally: Tally, confidence: AnyArray) -> Belief:
     """Each class's belief, elementwise. Without a `prior`, it is the poster's Beta(1, 1) model."""
     if prior is None:
         a, b = 1 + tally.right, 1 + tally.labelled - tally.right
         mixture = Mixture(a, b, a, b, 0 * a)
         # The poster asks about a class's true accuracy, which no label settles.
-        offset, scale = score_range(target, tally._replace(labelled=0 * a, right=0 * a))
+        offset, scale = score_range(target, tally._replace(labelled=0 * a, right=0 * a), confidence)
     else:
-        a, b, outlier_a, outlier_b, outlier = class_posterior(prior, tally)
-        mixture = Mixture(
-            *pool_accuracy(a, b, tally), *pool_accuracy(outlier_a, outlier_b, tally), outlier
+        a, b, outlier_a, outlier_b, outlier = class_posterior(prior, tally.evidence)
+        typical, flat = (
+            unlabelled_accuracy(*one, tally) for one in ((a, b), (outlier_a, outlier_b))
         )
-        offset, scale = score_range(target, tally)
+        mixture = Mixture(*typical, *flat, outlier)
+        offset, scale = score_range(target, tally, confidence)
     mean, variance = mixture.moments()
     return Belief(mixture, offset, scale, offset + scale * mean, scale**2 * variance)
 
@@ -126,14 +128,14 @@ def _thompson(rule: Rule, clock: Clock, belief: Belief, available: Array) -> Arr
     best = _best(_elementwise(draw, belief, available), rule.top)
     if rule.top == 1:
         return best[:, 0]
-    choices = jnp.minimum((available > 0).sum(axis=1), rule.top)
+    choices = jnp.minimum(jnp.sign(available).sum(axis=1), rule.top)
     return at(best, (clock.uniform(_COIN, len(best)) * choices).astype(jnp.int32))
 
 
 def _leader_or_challenger(
     rule: Rule, clock: Clock, belief: Belief, leading: Array, available: Array
 ) -> Array:
-    """The weakest leader in a draw, or another class with odds as its threat to that one."""
+    """Pick the weakest current leader, or a challenger weighted by its chance of overtaking."""
 
     def draw(belief: Belief) -> Array:
         a, b = belief.mixture.component(clock.uniform(_COMPONENT, len(belief.mean)))
@@ -141,7 +143,8 @@ def _leader_or_challenger(
 
     def weigh(belief: Belief, bar: Array, available: Array, eligible: Array) -> Array:
         weight = _threat(belief, bar, rising=rule.target == "most_accurate")
-        return jnp.where(eligible, weight + _NEGLIGIBLE * (available > 0), 0)
+        # In plain proportion, the many long shots together would take most of the labels.
+        return jnp.where(eligible, weight**2 + _NEGLIGIBLE * jnp.sign(available), 0)
 
     draws = _elementwise(draw, jax.tree.map(lambda field: at(field, leading), belief))
     leader = at(leading, _argmax(jnp.where(at(available, leading) > 0, -draws, -jnp.inf)))

@@ -4,10 +4,21 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dirwrap._names import printable
 from dirwrap.cli import arguments, console, showing
 from dirwrap.workflows.assessing import Assessment, assess_table
 
 _LINES = 20
+_FIGURES = {
+    "macro_f1": "Macro-F1, in which every class counts alike",
+    "ece": "ECE, the mean gap between confidence and accuracy",
+    "cost": "Cost of a prediction",
+}
+_TERMS = (
+    "Precision is the share of a class's answers that are right, and P(least) the chance that it "
+    "is the lowest. Recall is the share of the rows truly in the class that are found. --json and "
+    "--report add each class's F1, true share and overconfidence."
+)
 
 
 def run(options: Namespace) -> int:
@@ -19,6 +30,8 @@ def run(options: Namespace) -> int:
         compare=options.compare,
         margin=options.margin,
         cost=options.cost,
+        method=options.method,
+        progress=console.progress("Learning from the features"),
     )
     showing.show(result, options, _print)
     return 0
@@ -26,17 +39,26 @@ def run(options: Namespace) -> int:
 
 def _print(result: Assessment) -> None:
     found = result.to_dict()
-    print(f"{result.labelled:,} of {result.rows:,} rows have a label. Intervals hold 95%.")
-    for name, title in ("accuracy", "Accuracy"), ("ece", "ECE"), ("cost", "Cost of a prediction"):
+    helped = ", and a wrapper forecasts the rest from their features" * result.used_features
+    console.say(
+        f"{result.labelled:,} of {result.rows:,} rows have a label{helped}. Intervals hold 95%."
+    )
+    print(f"Accuracy: {_interval(found['accuracy'])}")
+    commonest = printable(result.baseline.name)
+    print(f"Accuracy of always answering {commonest}: {_interval(found['baseline']['accuracy'])}")
+    for name, title in _FIGURES.items():
         if name in found:
             print(f"{title}: {_interval(found[name])}")
-    classes = sorted(found["classes"], key=lambda one: (not one["rows"], one["accuracy"]["mean"]))
-    _print_records(
-        classes, "class", "accuracy", "least_accurate", "recall", "bias", "confused_with"
-    )
+    classes = sorted(found["classes"], key=lambda one: (not one["rows"], one["precision"]["mean"]))
+    for one in classes:
+        one["answers"], one["P(least)"] = one["rows"], f"{one['least_accurate']:.0%}"
+        one["precision"] = one["precision"] if one["rows"] else None
+    columns = "class", "answers", "labelled", "precision", "P(least)", "recall", "confused_with"
+    _print_records(classes, columns, "least precise")
+    console.say(_TERMS)
     if "groups" in found:
         groups = sorted(found["groups"]["values"], key=lambda one: one["accuracy"]["mean"])
-        _print_records(groups, "value", "accuracy")
+        _print_records(groups, ("value", "rows", "labelled", "accuracy"), "least accurate")
     for one in filter(None, (found.get("groups", {}).get("comparison"), found.get("comparison"))):
         print(
             f"\nAccuracy of {one['first']} minus that of {one['second']}: "
@@ -46,18 +68,17 @@ def _print(result: Assessment) -> None:
         )
 
 
-def _print_records(records: Sequence[Mapping[str, Any]], name: str, *measures: str) -> None:
+def _print_records(records: Sequence[Mapping[str, Any]], fields: Sequence[str], first: str) -> None:
     def show(value: Any) -> Any:
         return _interval(value) if isinstance(value, dict) else "" if value is None else value
 
-    fields = [name, "rows", "labelled", *(field for field in measures if field in records[0])]
-    titles = [field.replace("least_accurate", "P(least)").replace("_", " ") for field in fields]
+    titles = [field.replace("_", " ") for field in fields]
     print()
     console.print_table(
         titles, ([show(one[field]) for field in fields] for one in records[:_LINES])
     )
     if len(records) > _LINES:
-        print(f"These are the {_LINES} least accurate of {len(records):,}; --json has all.")
+        print(f"These are the {_LINES} {first} of {len(records):,}; --json has all.")
 
 
 def _interval(summary: Mapping[str, float]) -> str:

@@ -25,11 +25,15 @@ def run(options: Namespace) -> int:
             f"{'class seems' if options.top == 1 else 'classes seem'} to be "
             f"{listing(choice.classes, options.top)}, with probability {choice.probability:.1%}."
         )
+    elif options.target == "accuracy" and choice.labelled:
+        print(f"dirwrap assess gives the estimate from the {choice.labelled:,} labels so far.")
     if len(choice.waiting):
         print(
             f"In {options.output}, {len(choice.waiting):,} rows are marked in {CHOSEN_BY} and have "
             f"no label. Fill in their {choice.label}, and run next again on that file."
         )
-    else:
+    elif options.strategy == "uniform":
         print(f"In {options.output}, every row is now in the uniform sample, and has a label.")
+    else:
+        print(f"In {options.output}, no row is left that would serve this target.")
     return 0

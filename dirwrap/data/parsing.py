@@ -1,5 +1,6 @@
 """From a piece of a table to the arrays that the library takes."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,9 +18,10 @@ from dirwrap.rows.provenance import ORDER_END
 
 CHOSEN_BY = "chosen_by"
 ORDER = "dirwrap_order"
-_MARKS = {"": Mark.NONE, "uniform": Mark.UNIFORM} | dict.fromkeys(
+_MARKS = {"": Mark.NONE, "uniform": Mark.UNIFORM, "wrapper": Mark.WRAPPER} | dict.fromkeys(
     ("auto", "thompson", "random"), Mark.SEARCH
 )
+_ACCURACY_MARK = re.compile(r"accuracy_([1-9][0-9]{0,5})")
 
 
 def class_numbers(
@@ -75,9 +77,20 @@ def read_labels(fields: Fields, schema: Schema) -> np.ndarray:
 def read_marks(fields: Fields) -> np.ndarray:
     """The `Mark` of each row."""
     if CHOSEN_BY not in fields:
-        return np.zeros(len(fields.frame), np.int8)
+        return np.zeros(len(fields.frame), np.int32)
     codes, names = cells.spellings(fields.column(CHOSEN_BY))
-    return np.array([_MARKS.get(cells.key(name), Mark.FOREIGN) for name in names], np.int8)[codes]
+    return np.array([_mark(cells.key(name)) for name in names], np.int32)[codes]
+
+
+def next_accuracy_mark(marks: np.ndarray) -> str:
+    """What to write in `chosen_by` for a new round of rows that estimate accuracy."""
+    return f"accuracy_{max(marks.max() - Mark.ACCURACY + 1, 0) + 1}"
+
+
+def _mark(name: str) -> int:
+    if found := _ACCURACY_MARK.fullmatch(name):
+        return Mark.ACCURACY + int(found[1]) - 1
+    return _MARKS.get(name, Mark.FOREIGN)
 
 
 def read_order(fields: Fields) -> np.ndarray:

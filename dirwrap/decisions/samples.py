@@ -14,7 +14,7 @@ from dirwrap.rows.batch import Mark
 from dirwrap.rows.copies import first_equal, is_disputed, is_first
 from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Recognition
-from dirwrap.rows.provenance import in_reserve
+from dirwrap.rows.provenance import in_reserve, is_directed
 
 _CERTIFYING_SHARE = 0.5
 _MOST_CERTIFYING_ROWS = 10_000
@@ -47,7 +47,7 @@ class Witnesses(NamedTuple):
 
 def may_train(rows: Labelled) -> np.ndarray:
     """Whether training on each row leaves the reserve fit to give a uniform sample later."""
-    return rows.random | ~in_reserve(rows.batch.order) | (rows.batch.marks != Mark.SEARCH)
+    return rows.random | ~in_reserve(rows.batch.order) | ~is_directed(rows.batch.marks)
 
 
 def set_aside(rng: np.random.Generator, rows: Labelled) -> tuple[np.ndarray, Witnesses]:

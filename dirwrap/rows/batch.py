@@ -26,6 +26,8 @@ class Mark(enum.IntEnum):
     UNIFORM = 1
     SEARCH = 2  # by a search for an extreme class
     FOREIGN = 3  # in a way that dirwrap does not know
+    WRAPPER = 4  # by its features, to teach a wrapper
+    ACCURACY = 5  # in a first round for estimating accuracy; the later rounds count up from here
 
 
 class Output(NamedTuple):
@@ -89,7 +91,7 @@ class Batch(NamedTuple):
     def of(cls, features: np.ndarray, output: Output) -> "Batch":
         """Rows of which nothing else is known."""
         size = len(features)
-        nothing, unmarked = np.zeros(size, np.uint64), np.zeros(size, np.int8)
+        nothing, unmarked = np.zeros(size, np.uint64), np.zeros(size, np.int32)
         labels = np.full(size, -1, np.int32)
         return cls(features, output, labels, nothing, nothing, unmarked, nothing, np.arange(size))
 

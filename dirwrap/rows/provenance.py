@@ -1,8 +1,8 @@
 """Which labels are a random sample of their table.
 
 `next` gives each row a place in one fixed random order. The uniform sample is the start of that
-order, and a search works from its end. So the first half, the reserve, stays out of training
-whichever command comes first, and a sample that was left unfinished shows where it stops.
+order, and every other choice works from its end. So the first half, the reserve, stays out of
+training whichever command comes first, and a sample that was left unfinished shows where it stops.
 """
 
 from typing import NamedTuple
@@ -29,17 +29,28 @@ class Provenance(NamedTuple):
     Attributes:
         random: `[N]`; whether it is part of a random sample of the table.
         random_in_class: `[N]`; whether it is at least random among rows of its predicted class.
+        random_by_output: `[N]`; whether it is at least random among rows of its predicted class
+            and confidence. That is all that the assessment's posterior needs.
+        covering: `[N]`; whether it is part of a sample that could have held any row, though
+            perhaps not with an equal chance.
         doubts: Why labels that were meant to be random are not, each with its remedy.
     """
 
     random: np.ndarray
     random_in_class: np.ndarray
+    random_by_output: np.ndarray
+    covering: np.ndarray
     doubts: tuple[str, ...]
 
 
 def in_reserve(order: np.ndarray) -> np.ndarray:
     """Whether each place in the random order is kept for the uniform sample."""
     return (order > 0) & (order < RESERVE_END)
+
+
+def is_directed(marks: np.ndarray) -> np.ndarray:
+    """Whether `next` chose each row for a purpose, and so not as part of the uniform sample."""
+    return (marks == Mark.SEARCH) | (marks >= Mark.WRAPPER)
 
 
 def complete_order(rng: np.random.Generator, order: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -52,29 +63,36 @@ def complete_order(rng: np.random.Generator, order: np.ndarray, groups: np.ndarr
 
 def trace_labels(table: Batch) -> Provenance:
     """Judge the labels of a whole table, whose output is in the user's classes."""
-    labelled = table.labels >= 0
-    random, doubt = _finished_sample(table)
-    doubts = [doubt] if doubt else []
-    compare = _Comparer(table)
+    labelled, marks = table.labels >= 0, table.marks
+    everyone, compare = np.ones(table.size, bool), _Comparer(table)
+    doubts: list[str] = []
+    random = _finished(table, marks == Mark.UNIFORM, table.order, "uniform", doubts)
+    # Each round for accuracy is a sample of its own, so a later one cannot spoil an earlier one.
+    surveyed = marks >= Mark.ACCURACY
+    turns = marks.astype(np.uint64) * np.uint64(ORDER_END) + table.order
+    covering = _finished(table, surveyed, turns, "accuracy", doubts)
 
-    sought = labelled & (table.marks >= Mark.SEARCH)
-    random_in_class = random | sought
-    if compare.differ_within_classes(sought):
-        random_in_class = random.copy()
+    sought = labelled & np.isin(marks, (Mark.SEARCH, Mark.FOREIGN))
+    # Those rounds take the doubtful rows, and so leave a search the confident ones.
+    peers = sought | (marks == Mark.SEARCH) if surveyed.any() else everyone
+    if compare.differ_within_classes(sought, peers):
         doubts.append(
             f"{sought.sum():,} labels that a search asked for differ in confidence from the other "
             "rows of their classes; label every marked row"
         )
+        sought = ~everyone
+    random_in_class = sought & ~surveyed.any()
 
-    unmarked = labelled & (table.marks == Mark.NONE)
-    # Outside the reserve, the search has taken rows of its classes that others could have labelled.
-    searched = (table.order[table.marks == Mark.SEARCH] > 0).any()
-    scope = in_reserve(table.order) if searched else np.ones(table.size, bool)
+    # Outside the reserve, `next` has taken rows that others could have labelled.
+    unmarked, placed = labelled & (marks == Mark.NONE), marks[table.order > 0]
+    scope = in_reserve(table.order) if is_directed(placed).any() else everyone
+    # A search takes random rows of a class, so what it leaves is still random within the class.
+    peers = scope if (placed >= Mark.WRAPPER).any() else everyone
     difference = None
-    if compare.differ_within_classes(unmarked):
+    if compare.differ_within_classes(unmarked, peers):
         difference = "confidence"
     else:
-        random_in_class |= unmarked
+        random_in_class |= unmarked & peers
         if compare.differ_in_classes(unmarked, scope):
             difference = "predicted class"
         else:
@@ -84,27 +102,53 @@ def trace_labels(table: Batch) -> Provenance:
             f"{unmarked.sum():,} labelled rows differ in {difference} from the unlabelled ones, so "
             "they are not a random sample; label rows from dirwrap next --strategy uniform"
         )
-    return Provenance(random, random_in_class, tuple(doubts))
+    # Once every row has a label, it no longer matters to an assessment which came first.
+    lost_rows = _lost_rows(table)
+    census = labelled.all() and not lost_rows and (table.order.all() or not marks.any())
+    random_in_class |= random | census
+    covering |= random | census
+    random_by_output = random_in_class | covering | sought
+    if lost_rows and (marks >= Mark.WRAPPER).any():
+        doubts.append(
+            "The table has lost rows that dirwrap next did not mark, or its dirwrap_order, so the "
+            "hard rows are too many to assess it; give the whole table"
+        )
+        random_in_class = random_by_output = covering = ~everyone
+    return Provenance(random, random_in_class, random_by_output, covering, tuple(doubts))
 
 
-def _finished_sample(table: Batch) -> tuple[np.ndarray, str | None]:
-    """The part of the uniform sample that is complete, and a doubt if that is not all of it."""
-    marked = table.marks == Mark.UNIFORM
+def _lost_rows(table: Batch) -> bool:
+    """Whether the table seems to be just the marked rows, which crowd the ends of the order."""
+    directed = is_directed(table.marks) | (table.marks == Mark.FOREIGN)
+    if not directed.any():
+        return False
+    if not table.order[directed].all():
+        return bool((table.marks != Mark.NONE).all())
+    # Groups share a half of the order, but the places within a half are always independent.
+    places = np.unique(table.order[table.order > 0] % RESERVE_END) / RESERVE_END
+    furthest = np.abs(places - (np.arange(len(places)) + 0.5) / len(places)).max()
+    return bool(special.kolmogorov(furthest * np.sqrt(len(places))) < _PLAIN_DIFFERENCE**2)
+
+
+def _finished(
+    table: Batch, marked: np.ndarray, turns: np.ndarray, name: str, doubts: list[str]
+) -> np.ndarray:
+    """The `marked` rows that come before the first without a label. Others add to the `doubts`."""
     missing = marked & (table.labels < 0)
     if not missing.any():
-        return marked, None
-    finished = marked & (table.order < table.order[missing].min())
+        return marked.copy()
+    finished = marked & (turns < turns[missing].min())
     done, size = np.count_nonzero(marked & ~missing), np.count_nonzero(marked)
     if finished.sum() < min(done, _SHORTEST_START) or not table.order[marked].all():
         finished = np.zeros_like(marked)
-    if finished.sum() == done:
-        return finished, None
-    numbers = ", ".join(map(str, table.row_numbers[missing][:_ROWS_NAMED]))
-    return finished, (
-        f"{missing.sum():,} of the {size:,} rows marked uniform in chosen_by have no label (row "
-        f"{numbers}{', ...' * int(missing.sum() > _ROWS_NAMED)}), so {done - finished.sum():,} "
-        "labels are not a random sample; label the rest"
-    )
+    if finished.sum() < done:
+        numbers = ", ".join(map(str, table.row_numbers[missing][:_ROWS_NAMED]))
+        doubts.append(
+            f"{missing.sum():,} of the {size:,} rows marked {name} in chosen_by have no label (row "
+            f"{numbers}{', ...' * int(missing.sum() > _ROWS_NAMED)}), so {done - finished.sum():,} "
+            "labels are not a random sample; label the rest"
+        )
+    return finished
 
 
 class _Comparer:
@@ -113,11 +157,11 @@ class _Comparer:
     def __init__(self, table: Batch) -> None:
         self._table, self._output = table, table.output
 
-    def differ_within_classes(self, chosen: np.ndarray) -> bool:
-        """In confidence, beside rows of the same predicted class."""
-        if self._output.confidence is None or chosen.all() or not chosen.any():
+    def differ_within_classes(self, chosen: np.ndarray, scope: np.ndarray) -> bool:
+        """In confidence, beside the rows in `scope` that have the same predicted class."""
+        if self._output.confidence is None or chosen[scope].all() or not chosen[scope].any():
             return False
-        rows = self._independent_rows()
+        rows = self._independent_rows(scope)
         classes, confidence = self._output.predicted[rows], self._output.confidence[rows]
         order = np.lexsort((confidence, classes))
         _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
@@ -130,8 +174,7 @@ class _Comparer:
         """In the predicted classes, among the rows in `scope`."""
         if chosen[scope].all() or not chosen[scope].any():
             return False
-        rows = self._independent_rows()
-        rows = rows[scope[rows]]
+        rows = self._independent_rows(scope)
         chosen = chosen[rows]
         _, classes, sizes = np.unique(
             self._output.predicted[rows], return_inverse=True, return_counts=True
@@ -144,9 +187,10 @@ class _Comparer:
             _drifts((chosen - share)[np.argsort(trend, kind="stable")]) for trend in trends
         )
 
-    def _independent_rows(self) -> np.ndarray:
+    def _independent_rows(self, scope: np.ndarray) -> np.ndarray:
         """One row of each group, shuffled so that the table's own order breaks no tie."""
         rows = np.random.default_rng(0).permutation(self._table.size)
+        rows = rows[scope[rows]]
         groups = self._table.groups[rows]
         return rows[is_first(first_equal(groups, missing=0))] if groups.any() else rows
 

@@ -2,31 +2,39 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from jax import Array
 
-from dirwrap._checks import InputError
+from dirwrap import _checks
+from dirwrap._checks import InputError, Progress, Values
 from dirwrap.assessment.calibration import Reliability, ece_posterior, reliability_diagram
 from dirwrap.assessment.comparison import Comparison, compare_classifiers, compare_groups
-from dirwrap.assessment.distributions import Beta, Draws
-from dirwrap.assessment.groups import (
-    ClassAssessment,
-    accuracy_posterior,
-    assess_classes,
-    confusion_posterior,
-)
-from dirwrap.assessment.overall import expected_cost, overall_accuracy
-from dirwrap.assessment.pool import Pool
-from dirwrap.assessment.ranks import rank_groups
+from dirwrap.assessment.distributions import Beta, Draws, Measure
+from dirwrap.assessment.forecast import label_weights
+from dirwrap.assessment.groups import ClassAssessment, accuracy_posterior, assess_classes
+from dirwrap.assessment.performance import Performance, assess_pool
+from dirwrap.assessment.pool import Pool, effective_weights
+from dirwrap.assessment.ranks import Ranks, rank_groups
+from dirwrap.assessment.strata import stratify
 from dirwrap.data import extras
 from dirwrap.data.header import listing
 from dirwrap.data.table import Origin, TableLike, as_table, check_count, open_table
+from dirwrap.metrics.calibration import confidence_bins
+from dirwrap.rows.batch import Batch, Mark, take
 from dirwrap.rows.provenance import Provenance, trace_labels
+from dirwrap.workflows.hints import read_hints
 from dirwrap.workflows.plain import Result
 from dirwrap.workflows.pools import NO_ANSWER, answered, as_pool, unanswered_notes
 
+Method = Literal["auto", "poster"]
+
 _MOST_CLASSES = 10_000  # ranks and confusions take memory for every pair
+_DRAWS = 4000
+_MOST_VALUES = 10**6  # draws times classes, though never fewer than a quarter of the draws
+_NOTABLE_DESIGN_EFFECT = 1.1
+_NO_SAMPLE = "No labelled row was chosen at random; label rows from dirwrap next --target accuracy"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,20 +48,34 @@ class Estimate:
 
 @dataclasses.dataclass(frozen=True)
 class ClassEstimate:
-    """The `rows` predicted as one class. The last three fields need confidences."""
+    """One class, as which `rows` are predicted. `accuracy` is another name for `precision`.
+
+    The poster's method gives no `f1` or `share`, and the last three fields need confidences.
+    """
 
     name: str
     rows: int
     labelled: int
+    precision: Estimate
     accuracy: Estimate
     recall: Estimate
     least_accurate: float
     most_accurate: float
     rank: dict[str, int]
     confused_with: str | None
+    f1: Estimate | None = None
+    share: Estimate | None = None
     bias: Estimate | None = None
     least_biased: float | None = None
     most_biased: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Baseline:
+    """The commonest true class, and the `accuracy` of always answering it."""
+
+    name: str
+    accuracy: Estimate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +132,10 @@ class Assessment(Result):
     rows: int
     labelled: int
     unanswered: int
+    used_features: bool
     accuracy: Estimate
+    macro_f1: Estimate
+    baseline: Baseline
     classes: list[ClassEstimate]
     ece: Estimate | None = None
     reliability: list[BinEstimate] | None = None
@@ -127,8 +152,13 @@ def assess_table(
     compare: str | None = None,
     margin: float = 0.05,
     cost: Origin | None = None,
+    method: Method = "auto",
+    progress: Progress = iter,
 ) -> Assessment:
     """Do what `dirwrap assess` does: assess the black box from a table's labels, however few.
+
+    The figures are those of `assess`. If the table has features or text, and labels on at most
+    half of its rows, a wrapper is fitted to forecast the rows that have none.
 
     Args:
         key: A JAX random key.
@@ -138,6 +168,8 @@ def assess_table(
         margin: A gap in accuracy too small to matter.
         cost: A table with the columns `prediction`, `label` and `cost`. A pair that is not listed
             costs 1 if wrong, and 0 if right.
+        method: `"poster"` takes each class's figures from `assess_classes` instead.
+        progress: Wraps each long loop, as `tqdm.tqdm` does.
 
     Raises:
         InputError: If there are labels, but none is on a row that was chosen at random, even
@@ -146,114 +178,190 @@ def assess_table(
     Example:
         >>> import jax, pandas as pd
         >>> frame = pd.DataFrame({"prediction": ["a", "b"] * 50, "label": ["a", "a"] * 50})
-        >>> [round(one.accuracy.mean, 2) for one in assess_table(jax.random.key(0), frame).classes]
-        [0.98, 0.02]
+        >>> [round(one.recall.mean, 2) for one in assess_table(jax.random.key(0), frame).classes]
+        [0.5, 0.0]
     """
+    _checks.one_of("method", method, get_args(Method))
     table = as_table(table)
     reader = open_table(table)
-    check_count(reader, len(reader.schema.classes), "classes", _MOST_CLASSES)
+    check_count(reader, count := len(reader.schema.classes), "classes", _MOST_CLASSES)
     outline = reader.outline()
     provenance = trace_labels(outline)
-    if provenance.doubts and not provenance.random_in_class.any():
-        raise InputError(f"{reader.source.name}: {'. '.join(provenance.doubts)}.")
-    # A label that was sought in one predicted class speaks for that class alone.
+    if (outline.labels >= 0).any() and not provenance.random_by_output.any():
+        raise InputError(f"{reader.source.name}: {'. '.join(provenance.doubts or [_NO_SAMPLE])}.")
     names = list(reader.schema.classes)
-    everything = as_pool(outline, provenance.random_in_class, len(names))
-    pool, random = answered(everything), as_pool(outline, provenance.random, len(names))
-    costs = None if cost is None else extras.costs(table.source(cost), [*names, NO_ANSWER])
+    costs = None if cost is None else extras.costs(table.source(cost), [*names, NO_ANSWER])[:, :-1]
+    values = extras.values(reader, by) if by else None
+    rival = extras.other_predictions(reader, compare) if compare else None
     names = extras.class_titles(reader) or names
-    answered_share = len(pool.labels) / outline.size
-    accuracy = overall_accuracy(key, *pool[:3], num_classes=pool.num_classes)
 
-    posteriors = assess_classes(*pool[:3], num_classes=pool.num_classes)
-    diagram = ece = reliability = rival = None
-    if pool.confidence is not None and (answered(random).labels >= 0).any():
-        diagram = reliability_diagram(*answered(random)[:3])
-        ece = _estimate(ece_posterior(key, diagram))
-        counts = (one.tolist() for one in (diagram.rows, diagram.labelled, diagram.confidence))
-        reliability = list(map(BinEstimate, *counts, _estimates(diagram.accuracy)))
-    if compare:
-        other = extras.other_predictions(reader, compare)
-        found = compare_classifiers(key, other, random.predicted, random.labels, margin=margin)
-        rival = _gap(found, compare, "the black box", margin)
+    everything = as_pool(outline, provenance.random_by_output, count)
+    pool = answered(everything)
+    reading = read_hints(key, reader, table, outline, learn=method == "auto", progress=progress)
+    kept = Pool(*take(everything[:3], reading.kept), count)
+    draws = int(np.clip(_MOST_VALUES // count, _DRAWS // 4, _DRAWS))
+    found = assess_pool(key, kept, reading.hints, costs, draws)
+    if method == "auto":
+        posteriors = _class_posteriors(pool, found)
+    else:
+        posteriors = _poster_posteriors(outline, provenance, count)
+    sample = _Sample.of(outline, provenance, count, found.design_effect)
+    diagram, ece, reliability = _calibration(key, sample)
+    commonest = int(found.share.mean.argmax())
     return Assessment(
         source=reader.source.title,
         notes=(
             *reader.notes,
+            *reading.notes,
             *unanswered_notes(outline.output, outline.row_numbers),
-            *_notes(provenance, everything, names),
+            *_notes(outline, provenance, found.design_effect, names),
         ),
         posteriors=posteriors,
         diagram=diagram,
         rows=outline.size,
         labelled=int(np.count_nonzero(everything.labels >= 0)),
         unanswered=outline.size - len(pool.labels),
-        accuracy=_estimate(Draws(answered_share * accuracy.values)),
-        classes=_classes(key, posteriors, pool, random, names),
+        used_features=reading.used_features,
+        accuracy=_estimate(found.accuracy),
+        macro_f1=_estimate(found.macro_f1),
+        baseline=Baseline(names[commonest], _estimate(found.share.select(commonest))),
+        classes=_classes(key, posteriors, found if method == "auto" else None, pool, names),
         ece=ece,
         reliability=reliability,
-        groups=_breakdown(key, random, *extras.values(reader, by), margin) if by else None,
-        comparison=rival,
-        cost=None if costs is None else _cost(key, everything, costs),
+        groups=_breakdown(key, sample, *values, margin) if values else None,
+        comparison=_rivalry(key, sample, rival, compare, margin) if compare else None,
+        cost=None if found.cost is None else _estimate(found.cost),
     )
 
 
-def _notes(provenance: Provenance, pool: Pool, names: Sequence[str]) -> Iterator[str]:
+class _Sample(NamedTuple):
+    """The labels that reach every part of the table, for figures outside the joint posterior.
+
+    A label that a search asked for speaks for one predicted class alone, so it is not among them.
+    """
+
+    pool: Pool
+    stands_for: np.ndarray
+    design_effect: float
+
+    @classmethod
+    def of(cls, outline: Batch, provenance: Provenance, count: int, effect: float) -> "_Sample":
+        pool = as_pool(outline, provenance.covering, count)
+        stands_for = (pool.labels >= 0).astype(float)
+        if (provenance.covering & ~provenance.random).any():
+            layout = stratify(pool)
+            stands_for *= layout.by_row(label_weights(layout.strata))
+        return cls(pool, stands_for, effect)
+
+    def weights(self, groups: np.ndarray) -> np.ndarray:
+        """How much of an independent label each is worth to a figure for its group."""
+        return effective_weights(self.stands_for, groups) / self.design_effect
+
+
+def _notes(
+    outline: Batch, provenance: Provenance, design_effect: float, names: Sequence[str]
+) -> Iterator[str]:
     yield from (f"{doubt}." for doubt in provenance.doubts)
-    if not (pool.labels >= 0).any():
+    usable, labelled = provenance.random_by_output, outline.labels >= 0
+    if not labelled.any():
         yield "no row has a label, so these are priors; start with dirwrap next."
-    elif active := np.count_nonzero(provenance.random_in_class & ~provenance.random):
+    elif sought := np.count_nonzero(usable & ~provenance.covering):
         yield (
-            f"{active:,} labels are random only within their predicted class. They count towards "
-            "overall accuracy, cost, and each class's accuracy and bias, but not towards the other "
-            "figures."
+            f"{sought:,} labels are random only within their predicted class, so they do not "
+            "count towards ECE, --by or --compare."
         )
-    if len(unpredicted := np.setdiff1d(pool.labels[pool.labels >= 0], pool.predicted)):
+    if taught := np.count_nonzero(labelled & ~usable & (outline.marks == Mark.WRAPPER)):
+        yield f"{taught:,} labels were chosen by their features, so they only teach the wrapper."
+    if design_effect >= _NOTABLE_DESIGN_EFFECT:
+        yield (
+            "the labelled rows hold copies or share groups, so each is worth "
+            f"{1 / design_effect:.2g} of an independent label."
+        )
+    if len(unpredicted := np.setdiff1d(outline.labels[usable], outline.output.predicted)):
         absent = listing(names[number] for number in unpredicted)
         yield f"no row is predicted as {absent}; check the spelling."
 
 
+def _class_posteriors(pool: Pool, found: Performance) -> ClassAssessment:
+    plain, bias = assess_classes(*pool[:3], num_classes=pool.num_classes), None
+    if plain.confidence is not None:
+        bias = Measure(*(Draws(plain.confidence - one.values) for one in found.precision))
+    return plain._replace(accuracy=found.precision, recall=found.recall, bias=bias)
+
+
+def _poster_posteriors(outline: Batch, provenance: Provenance, count: int) -> ClassAssessment:
+    by_class = answered(as_pool(outline, provenance.random_in_class, count))
+    random = as_pool(outline, provenance.random, count)
+    recall = assess_classes(*random[:3], num_classes=count + 1).recall.select(np.arange(count))
+    return assess_classes(*by_class[:3], num_classes=count)._replace(recall=recall)
+
+
 def _classes(
-    key: Array, found: ClassAssessment, pool: Pool, random: Pool, names: Sequence[str]
+    key: Array, found: ClassAssessment, joint: Performance | None, pool: Pool, names: Sequence[str]
 ) -> list[ClassEstimate]:
-    count = pool.num_classes
-    ranks = rank_groups(key, found.accuracy, among=found.rows > 0)
-    mistakes = confusion_posterior(pool.predicted, pool.labels, num_classes=count).alpha
-    np.fill_diagonal(mistakes, 0)
+    precision, ranks = _estimates(found.accuracy), _ranks(key, found.accuracy, found)
+    mistakes = pool.mistakes()
     seen = mistakes.max(axis=1) > 1  # the prior adds at most 1
+    absent = [None] * len(names)
     columns = [
         names,
         found.rows.tolist(),
         found.labelled.tolist(),
-        _estimates(found.accuracy),
-        _estimates(assess_classes(*random[:3], num_classes=count + 1).recall)[:count],
+        precision,
+        precision,
+        _estimates(found.recall),
         ranks.lowest.tolist(),
         ranks.highest.tolist(),
         [{"low": low, "high": high} for low, high in np.transpose(ranks.interval()).tolist()],
         np.where(seen, np.array(names, object)[mistakes.argmax(axis=1)], None),
+        _estimates(joint.f1) if joint else absent,
+        _estimates(joint.share) if joint else absent,
     ]
     if found.bias is not None:
-        ranks = rank_groups(key, found.bias, among=found.rows > 0)
+        ranks = _ranks(key, found.bias, found)
         columns += [_estimates(found.bias), ranks.lowest.tolist(), ranks.highest.tolist()]
     return list(map(ClassEstimate, *columns))
 
 
-def _cost(key: Array, everything: Pool, costs: np.ndarray) -> Estimate:
-    """A row without an answer is known to be wrong, so only its true class is estimated."""
-    pool = answered(everything)
-    labels = everything.labels[everything.predicted == pool.num_classes]
-    own = costs[-1, labels[labels >= 0]] if (labels >= 0).any() else costs[-1, :-1]
-    draws = expected_cost(key, *pool[:3], costs[:-1, :-1]).overall.values
-    share = len(labels) / len(everything.labels)
-    return _estimate(Draws((1 - share) * draws + share * own.mean()))
+def _ranks(key: Array, figure: Beta | Measure, classes: ClassAssessment) -> Ranks:
+    """As labels settle the table's own ranks, the doubt about the population's takes over."""
+    if isinstance(figure, Beta):
+        return rank_groups(key, figure, among=classes.rows > 0)
+    table, population = figure.table.values, figure.population.values
+    split = round(len(table) * classes.labelled.sum() / classes.rows.sum())
+    # The population's draws also break the ties between classes that have all their labels.
+    draws = np.concatenate([population[:split], table[split:] + 1e-5 * population[split:]])
+    return rank_groups(key, Draws(draws), among=classes.rows > 0)
+
+
+def _calibration(
+    key: Array, sample: _Sample
+) -> tuple[Reliability | None, Estimate | None, list[BinEstimate] | None]:
+    predicted, confidence, labels, _ = answered(sample.pool)
+    if confidence is None or not (labels >= 0).any():
+        return None, None, None
+    bins, has_answer = (
+        confidence_bins(confidence),
+        sample.pool.predicted < sample.pool.num_classes - 1,
+    )
+    weights = sample._replace(stands_for=sample.stands_for[has_answer]).weights(bins)
+    diagram = reliability_diagram(predicted, confidence, labels, weights=weights)
+    labelled = np.bincount(bins[labels >= 0], minlength=len(diagram.rows))
+    columns = (one.tolist() for one in (diagram.rows, labelled, diagram.confidence))
+    reliability = list(map(BinEstimate, *columns, _estimates(diagram.accuracy)))
+    return diagram, _estimate(ece_posterior(key, diagram)), reliability
 
 
 def _breakdown(
-    key: Array, pool: Pool, codes: np.ndarray, names: Sequence[str], margin: float
+    key: Array, sample: _Sample, codes: np.ndarray, names: Sequence[str], margin: float
 ) -> Breakdown:
-    known = pool.labels >= 0
-    posterior = accuracy_posterior(codes[known], (pool.labels == pool.predicted)[known], len(names))
-    counts = (np.bincount(one, minlength=len(names)).tolist() for one in (codes, codes[known]))
+    predicted, _, labels, _ = sample.pool
+    posterior = accuracy_posterior(
+        codes, labels == predicted, len(names), weights=sample.weights(codes)
+    )
+    counts = (
+        np.bincount(one, minlength=len(names)).tolist() for one in (codes, codes[labels >= 0])
+    )
     values = list(map(ValueEstimate, names, *counts, _estimates(posterior)))
     if len(names) != 2:
         return Breakdown(values)
@@ -261,15 +369,22 @@ def _breakdown(
     return Breakdown(values, _gap(found, names[0], names[1], margin))
 
 
+def _rivalry(key: Array, sample: _Sample, rival: Values, name: str, margin: float) -> Gap:
+    predicted, _, labels, _ = sample.pool
+    weights = sample.weights(np.zeros_like(labels))
+    found = compare_classifiers(key, rival, predicted, labels, weights=weights, margin=margin)
+    return _gap(found, name, "the black box", margin)
+
+
 def _gap(found: Comparison, first: str, second: str, margin: float) -> Gap:
     chances = map(float, (found.below, found.within, found.above))
     return Gap(first, second, margin, _estimate(found.difference), *chances)
 
 
-def _estimate(posterior: Draws) -> Estimate:
+def _estimate(posterior: Draws | Measure) -> Estimate:
     return Estimate(float(posterior.mean), *map(float, posterior.interval(0.95)))
 
 
-def _estimates(posterior: Beta) -> list[Estimate]:
+def _estimates(posterior: Beta | Measure) -> list[Estimate]:
     columns = np.transpose([posterior.mean, *posterior.interval(0.95)])
     return [Estimate(*row) for row in columns.tolist()]

@@ -5,24 +5,28 @@ import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal, get_args
 
 import jax
 import numpy as np
 import pandas as pd
 from jax import Array
 
+from dirwrap import _checks
 from dirwrap._checks import InputError
 from dirwrap.assessment import labelling
 from dirwrap.assessment.pool import Pool, host_generator, require_count
 from dirwrap.assessment.selection import Rule, Strategy, Target
 from dirwrap.data import cells, outputs
 from dirwrap.data.header import Header
-from dirwrap.data.parsing import CHOSEN_BY, ORDER
+from dirwrap.data.parsing import CHOSEN_BY, ORDER, next_accuracy_mark
 from dirwrap.data.reader import Reader
 from dirwrap.data.table import TableLike, as_table, open_table
 from dirwrap.rows.batch import Batch, Mark
-from dirwrap.rows.provenance import complete_order, trace_labels
+from dirwrap.rows.provenance import ORDER_END, complete_order, trace_labels
 from dirwrap.workflows.pools import answered, as_pool
+
+Purpose = Literal["accuracy"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +36,9 @@ class Choice:
     Attributes:
         waiting: The positions of the rows that are marked and have no label.
         label: The name of the column in which to label them.
-        labelled: How many labels the search has to go on.
+        labelled: How many labels the choice has to go on.
         classes, probability: The classes that now seem most extreme, and the chance that labelling
-            every row would agree. Without labels they are empty and `None`.
+            every row would agree. Without labels or a class to find, they are empty and `None`.
         notes: Remarks on the data.
         frame: The table with its marks, or `None` if it was written to a file.
     """
@@ -53,7 +57,7 @@ def choose_rows(
     table: TableLike,
     count: int = 50,
     *,
-    target: Target = "least_accurate",
+    target: Target | Purpose = "least_accurate",
     strategy: Strategy = "auto",
     top: int = 1,
     output: str | os.PathLike | None = None,
@@ -61,14 +65,15 @@ def choose_rows(
     """Do what `dirwrap next` does: mark rows in `chosen_by`, until `count` wait for a label.
 
     No mark is ever removed. The table also gains `dirwrap_order`, a fixed random order, which keeps
-    a search apart from the uniform sample. Keep both columns.
+    every other choice apart from the uniform sample. Keep both columns.
 
     Args:
         key: A JAX random key.
         table: A `Table`, a DataFrame or a path.
-        count: How many of the strategy's rows should be without a label afterwards.
+        count: How many rows with this kind of mark should be without a label afterwards.
         target: The class to find: `"least_accurate"`, `"most_accurate"` or `"most_biased"`.
-        strategy: `"auto"`, `"thompson"` or `"random"` search for it, as in `next_to_label`.
+            Or `"accuracy"`, to estimate that from the fewest labels.
+        strategy: `"auto"`, or for a class `"thompson"` or `"random"`, as in `next_to_label`.
             `"uniform"` extends a random sample of all rows, which alone can certify a threshold.
         top: How many such classes to find.
         output: A table to write, in place of returning a frame. It replaces only a file whose
@@ -81,6 +86,7 @@ def choose_rows(
         ['prediction', 'label', 'chosen_by', 'dirwrap_order'] 10
     """
     table, count = as_table(table), require_count("count", count)
+    _checks.one_of("target", target, get_args(Target) + get_args(Purpose))
     reader = open_table(table, may_lack_labels=True)
     if output is not None:
         outputs.check_rows_output(output := Path(output), reader, table.paths())
@@ -95,25 +101,35 @@ def choose_rows(
         raise InputError("Every row has a label, so there is none to pick; run dirwrap assess.")
     provenance = trace_labels(outline)
     names = reader.schema.classes
-    pool = answered(as_pool(outline, provenance.random_in_class, len(names)))
-    rule, known = labelling.read_rule(pool, target, strategy, top), int(np.sum(pool.labels >= 0))
+    # The poster's model cannot allow for rows that were chosen by their confidence.
+    usable = provenance.random_in_class if strategy == "thompson" else provenance.random_by_output
+    pool = answered(everything := as_pool(outline, usable, len(names)))
+    known, rule = int(np.sum(pool.labels >= 0)), None
+    if target == "accuracy":
+        labelling.require_auto_or_uniform(target, strategy)
+    else:
+        rule = labelling.read_rule(pool, target, strategy, top)
 
     # Each round has its own key, and repeating a round repeats its picks.
     key = jax.random.fold_in(key, known)
     order = complete_order(_own_generator(key, outline), outline.order, _units(outline))
+    mark: str = strategy
     if strategy == "uniform":
         picks = _extend_sample(outline, order, count)
-    else:
+    elif rule:
         picks = _search(key, outline, order, pool, rule, count)
+    else:
+        chances = labelling.informativeness(everything._replace(num_classes=len(names)))
+        picks, mark = _survey(outline, order, chances, count), next_accuracy_mark(outline.marks)
     picked = np.isin(np.arange(outline.size), picks)
 
-    pieces, frame = _marked(reader, picked, strategy, order), None
+    pieces, frame = _marked(reader, picked, mark, order), None
     if output is None:
         frame = pd.concat(pieces)
     else:
         outputs.write_rows(output, reader, pieces, guard=True)
     leaders, probability = [], None
-    if known:
+    if known and rule:
         search = {"target": target, "top": top, "num_classes": pool.num_classes}
         finding = labelling.current_answer(key, *pool[:3], **search)  # type: ignore[arg-type]
         leaders, probability = [names[i] for i in finding.classes], finding.probability
@@ -142,10 +158,29 @@ def _extend_sample(outline: Batch, order: np.ndarray, count: int) -> np.ndarray:
     which a search has been labelling.
     """
     sampled, unknown = outline.marks == Mark.UNIFORM, outline.labels < 0
-    rest = np.flatnonzero(~sampled)
-    rest = rest[np.argsort(order[rest])]
-    earlier: np.ndarray = np.cumsum(unknown[rest]) - unknown[rest]
-    return rest[earlier < count - np.count_nonzero(sampled & unknown)]
+    return _walk(~sampled, order, unknown, count - int(np.sum(sampled & unknown)))
+
+
+def _survey(outline: Batch, order: np.ndarray, chances: np.ndarray, count: int) -> np.ndarray:
+    """Rows drawn by their `chances`, until `count` of those for accuracy lack a label.
+
+    They come from the end of the order, and a row with twice the chance is taken from twice as far
+    in. Rows that were chosen by their features are taken too, or the sample would be short of them.
+    """
+    unknown = outline.labels < 0
+    free = (outline.marks == Mark.WRAPPER) | (unknown & (outline.marks == Mark.NONE))
+    # Counting the uniform sample in makes the two together follow the chances.
+    sampled = np.mean(~unknown & (outline.marks <= Mark.UNIFORM))
+    turns = (1 - order / ORDER_END + sampled) / chances
+    waiting = int(np.sum(unknown & (outline.marks >= Mark.ACCURACY)))
+    return _walk(free, turns, unknown, count - waiting)
+
+
+def _walk(free: np.ndarray, turns: np.ndarray, unknown: np.ndarray, wanted: int) -> np.ndarray:
+    """The `free` rows in their `turns`, until `wanted` of them lack a label."""
+    rows = np.flatnonzero(free)
+    rows = rows[np.argsort(turns[rows])]
+    return rows[np.cumsum(unknown[rows]) - unknown[rows] < wanted]
 
 
 def _search(
@@ -162,11 +197,18 @@ def _search(
     classes = labelling.pick_classes(host_generator(key), pool, rule, free, wanted)
     # From the end of the order, the search reaches the reserve only when a class runs out.
     free = free[np.argsort(order[rows[free]])[::-1]]
-    return rows[labelling.pick_rows(pool.predicted, free, classes)]
+    picks = rows[labelling.pick_rows(pool.predicted, free, classes)]
+    # Rows that were chosen by their features join the search as it passes them. Without them, its
+    # rows would not be random within their class.
+    predicted, reach = outline.output.predicted, np.full(pool.num_classes + 1, ORDER_END, np.uint64)
+    np.minimum.at(reach, predicted[picks], order[picks])
+    return np.r_[
+        picks, np.flatnonzero((outline.marks == Mark.WRAPPER) & (order > reach[predicted]))
+    ]
 
 
 def _marked(
-    reader: Reader, picked: np.ndarray, strategy: str, order: np.ndarray
+    reader: Reader, picked: np.ndarray, mark: str, order: np.ndarray
 ) -> Iterator[pd.DataFrame]:
     label, start = reader.schema.columns.label, 0
     for frame in reader.each(lambda piece: piece.frame):
@@ -174,7 +216,7 @@ def _marked(
         old = cells.spelt(header.column(CHOSEN_BY)) if CHOSEN_BY in header else ""
         added: dict[str, object] = {} if label in header else {label: None}
         added |= {
-            CHOSEN_BY: np.where(picked[own], strategy, old),
+            CHOSEN_BY: np.where(picked[own], mark, old),
             ORDER: order[own].astype(np.int64),
         }
         frame = frame.copy()

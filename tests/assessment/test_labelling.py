@@ -25,15 +25,32 @@ def test_auto_saves_labels_when_confidence_is_informative(key, pool, thompson):
     assert labels_needed(auto) <= 0.5 * labels_needed(thompson)
 
 
-@pytest.mark.parametrize("kind", ["absent", "shuffled", "highest for the worst"])
-def test_auto_survives_misleading_confidence(key, make_pool, accuracy, confidence, thompson, kind):
+def labels_needed_in_many_runs(pools, **options):
+    """The count is set by the unluckiest twentieth of the runs, so it takes many to measure."""
+    keys = jax.random.split(jax.random.key(0), len(pools))
+    runs = [
+        dirwrap.simulate_labelling(key, *pool, **SIZE, **options)
+        for key, pool in zip(keys, pools, strict=True)
+    ]
+    return labels_needed(runs[0]._replace(success=np.mean([one.success for one in runs], axis=0)))
+
+
+@pytest.fixture(scope="module")
+def needed_by_thompson(pool):
+    return labels_needed_in_many_runs([pool] * 5, strategy="thompson")
+
+
+@pytest.mark.parametrize("kind", ["constant", "shuffled", "highest for the worst"])
+def test_auto_survives_misleading_confidence(
+    make_pool, accuracy, confidence, needed_by_thompson, kind
+):
     misleading = {
-        "absent": None,
-        "shuffled": np.random.default_rng(0).permutation(confidence),
-        "highest for the worst": np.where(np.arange(40) == 7, 0.999, confidence),
+        "constant": np.full((5, 40), 0.9),
+        "shuffled": np.random.default_rng(0).permuted(np.tile(confidence, (5, 1)), axis=1),
+        "highest for the worst": [np.where(np.arange(40) == 7, 0.999, confidence)] * 5,
     }
-    auto = dirwrap.simulate_labelling(key, *make_pool(accuracy, misleading[kind]), **SIZE)
-    assert labels_needed(auto) <= 1.5 * labels_needed(thompson)
+    pools = [make_pool(accuracy, one) for one in misleading[kind]]
+    assert labels_needed_in_many_runs(pools) <= 1.5 * needed_by_thompson
 
 
 def test_thompson_matches_the_poster_written_plainly(pool, thompson):

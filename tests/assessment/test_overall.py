@@ -5,7 +5,6 @@ from scipy import special
 
 import dirwrap
 from dirwrap.assessment import hierarchy
-from dirwrap.assessment.pool import Tally
 
 
 @pytest.mark.parametrize("strategy", ["uniform", "auto"])
@@ -41,12 +40,13 @@ def test_no_labels_give_a_wide_prior(key):
 
 def test_the_population_is_recovered():
     generator = np.random.default_rng(0)
-    signal = generator.normal(size=2000)
-    mean = special.expit(1.2 + 0.5 * (signal - signal.mean()))
-    right = generator.binomial(50, generator.beta(8 * mean, 8 * (1 - mean)))
-    rows = np.full(2000, 50)
-    tally = Tally(*np.float32([rows, rows, right, special.expit(signal)]))
-    np.testing.assert_allclose(hierarchy.fit_population(tally), [1.2, 0.5, np.log(8)], atol=0.1)
+    design = np.c_[np.ones(2000), generator.normal(size=(2000, 2))]
+    mean = special.expit(design @ [1.2, 0.5, -0.3])
+    strength = 3 / (mean * (1 - mean))
+    right = generator.binomial(50, generator.beta(strength * mean, strength * (1 - mean)))
+    traits = hierarchy.Traits(0.0, design, hierarchy.outlier_log_odds(2000))
+    found = hierarchy.fit_population(traits, hierarchy.Evidence(right, 50 - right))
+    np.testing.assert_allclose(found, [1.2, 0.5, -0.3, np.log(3)], atol=0.1)
 
 
 def test_the_series_matches_scipy():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import assessment
-from experiments import coverage, labelling
+from experiments import coverage, estimation, labelling
 
 
 @pytest.fixture
@@ -22,7 +22,8 @@ def read(path):
 
 
 def test_labelling(tmp_path, folders):
-    labelling.main([*folders, "--runs", "200", "--budget", "1400"])
+    for table in "least_accurate", "auto":
+        labelling.main([*folders, "--only", table, "--runs", "200", "--budget", "1400"])
     assert read(tmp_path / "least_accurate.csv")[0]["class"] == "7"
     (row,) = read(tmp_path / "auto.csv")
     assert int(row["auto"]) < int(row["thompson"])
@@ -33,6 +34,25 @@ def test_coverage(tmp_path, folders):
     coverage.main(folders + sizes.split())
     assert all(float(row["class"]) > 0.9 for row in read(tmp_path / "intervals.csv"))
     assert all(float(row["broken"]) == 0 for row in read(tmp_path / "thresholds.csv"))
+
+
+def test_estimation(tmp_path, folders):
+    estimation.main([*folders, "--labels", "100", "--trials", "4"])
+    (row,) = read(tmp_path / "classes.csv")
+    assert float(row["recall"]) > 2
+    assert len(read(tmp_path / "misleading.csv")) == 4
+
+
+def test_the_plain_figures_save_nothing(pool):
+    pool = estimation.Predictions(*pool)
+
+    def trial(key):
+        known = estimation.reveal(key, pool, 400, **estimation.DESIGNS["random"]).labels >= 0
+        found = estimation.plain_figures(pool.predicted[known], pool.labels[known], 40)
+        return {name: (found[name], 0, 1) for name in estimation.SAVED}
+
+    found = estimation.measure(trial, 400, estimation.Yardstick(pool, 400))
+    assert [found[name] for name in estimation.SAVED] == pytest.approx([1, 1, 1], abs=0.2)
 
 
 def test_the_benchmark_peers_solve_the_same_problems(pool):

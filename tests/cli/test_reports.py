@@ -84,7 +84,7 @@ def test_assess_a_thousand_classes_fits_a_few_screens(run, show):
     assert run("assess in.npz --report out.html").status == 0
     page = show("out.html")
     assert page.evaluate("document.body.scrollHeight") < 4 * PHONE["height"]
-    assert "The 20 least accurate of 1,000 classes" in words_in(page.locator("img"))
+    assert "The 20 least precise of 1,000 classes" in words_in(page.locator("img"))
     rows = page.locator("tbody th").filter(visible=True)
     assert (rows.count(), rows.first.inner_text()) == (20, "700")
     page.get_by_text("The other 980").click()

@@ -52,7 +52,9 @@ def test_an_assessment_knows_that_no_answer_is_wrong_without_a_label():
         KEY, frame, cost=pd.DataFrame({"prediction": ["a"], "label": "b", "cost": 1})
     )
     assert (found.unanswered, [one.name for one in found.classes]) == (100, ["a", "b"])
-    assert 0.65 < found.accuracy.mean < found.accuracy.high <= 0.75
+    assert 0.65 < found.accuracy.mean < 0.75
+    # More rows like these may have a somewhat larger share of answers.
+    assert found.accuracy.high < 0.75 + 1.96 * np.sqrt(0.75 * 0.25 / 400)
     assert found.cost.mean == pytest.approx(1 - found.accuracy.mean, abs=0.02)
     choice = dirwrap.choose_rows(KEY, frame, 200)
     assert "" not in set(answers[choice.waiting])

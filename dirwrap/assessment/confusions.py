@@ -1,0 +1,121 @@
+"""One posterior over the confusion matrix, of the table and of the population that it comes from.
+
+`forecast` says what each class's labels are worth, `hierarchy` turns that into the classes'
+precisions, and `mistakes` shares out their errors. docs/assessment.md describes the whole.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dirwrap.assessment import forecast, hierarchy
+from dirwrap.assessment.clusters import design_effect
+from dirwrap.assessment.mistakes import Mistakes, RunnersUp, expected_mistakes, fit_mistakes
+from dirwrap.assessment.pool import Pool, effective_weights
+from dirwrap.assessment.strata import stratify
+from dirwrap.rows.batch import take
+
+
+class Hints(NamedTuple):
+    """What else is known of a pool's `N` rows.
+
+    Attributes:
+        opinion: Another model's probability that each answer is right. No row's own label may
+            have moved it.
+        runners_up: Where each row would belong if its answer is wrong.
+        clusters: Partitions of the rows, by numbers from 0 up, into sets that are not independent.
+        stands_for: How many of the table's rows each stands for, if the pool is a sample of it.
+    """
+
+    opinion: np.ndarray | None = None
+    runners_up: RunnersUp | None = None
+    clusters: tuple[np.ndarray, ...] = ()
+    stands_for: np.ndarray | None = None
+
+
+class Answers(NamedTuple):
+    """`[S, R]` draws of the rows that get each answer, and of those among them that are right."""
+
+    rows: np.ndarray
+    right: np.ndarray
+
+
+class Posterior(NamedTuple):
+    """`S` draws for the `R` answers that occur. All counts are divided by `design_effect`.
+
+    Attributes:
+        classes: `[R]`; the answers. The number of classes stands for no answer.
+        chance, weight: `[N]`; each row's forecast of being wrong, and its weight as a label.
+    """
+
+    classes: np.ndarray
+    table: Answers
+    population: Answers
+    design_effect: float
+    chance: np.ndarray
+    weight: np.ndarray
+
+
+def sample_answers(
+    generator: np.random.Generator, pool: Pool, hints: Hints, num_samples: int
+) -> Posterior:
+    """How often each answer is right. A row predicted as `pool.num_classes` has no answer."""
+    answered = pool.predicted < pool.num_classes
+    own = Pool(*take(pool[:3], answered), pool.num_classes)
+    opinion, _, clusters, stands_for = take(hints._replace(runners_up=None), answered)
+    layout = stratify(own, opinion, stands_for)
+    # Joining the partitions would let one canned message merge every group that has sent it.
+    effect = max((design_effect(own, layout, one) for one in clusters), default=1.0)
+    rows, labelled, right = (counts / effect for counts in layout.strata[:3])
+    strata = layout.strata._replace(rows=rows, labelled=labelled, right=right)
+    p, weights = forecast.fit_forecast(strata), forecast.label_weights(strata)
+    tally, traits = (
+        forecast.tally(strata, p, weights),
+        hierarchy.class_traits(strata, own.confidence),
+    )
+    excess = forecast.overdispersion(strata, p, weights)
+    evidence = hierarchy.Evidence(*(counts / excess for counts in tally.evidence))
+    a, b = hierarchy.sample_posteriors(generator, traits, evidence, num_samples)
+
+    rest = generator.beta(*forecast.unlabelled_accuracy(a, b, tally))
+    right = tally.right + (tally.rows - tally.labelled) * rest
+    # So far the pool's forecasts were taken as given, but another sample would have others.
+    seen = layout.totals().sum(axis=1) / effect
+    widening = 1 + (a + b) * (1 - 1 / tally.gain) / seen
+    precision = generator.beta(a / widening, b / widening)
+
+    classes, rows = layout.classes, tally.rows
+    if not answered.all():
+        lost = np.sum(~answered * (1 if hints.stands_for is None else hints.stands_for))
+        classes, rows = np.r_[classes, pool.num_classes], np.r_[rows, lost / effect]
+        right, precision = (np.pad(one, ((0, 0), (0, 1))) for one in (right, precision))
+    sizes = generator.standard_gamma(rows, right.shape) + 1e-9 * rows
+    chance, weight = np.ones((2, len(answered)))
+    chance[answered], weight[answered] = 1 - layout.by_row(p), layout.by_row(weights)
+    table = Answers(np.broadcast_to(rows, right.shape), right)
+    return Posterior(classes, table, Answers(sizes, sizes * precision), effect, chance, weight)
+
+
+def sample_mistakes(
+    generator: np.random.Generator, pool: Pool, hints: Hints, posterior: Posterior
+) -> tuple[Mistakes, sparse.csr_array]:
+    """The model of the wrong rows' true classes, and the `[R, C]` mistakes that are labelled."""
+    classes, shape = posterior.classes, (len(posterior.classes), pool.num_classes)
+    kinds = np.searchsorted(classes, np.arange(pool.num_classes + 1))[pool.predicted]
+    wrong = np.flatnonzero((pool.labels >= 0) & (pool.labels != pool.predicted))
+
+    def count(weights: np.ndarray) -> sparse.csr_array:
+        places = kinds[wrong], pool.labels[wrong]
+        return sparse.csr_array((weights / posterior.design_effect, places), shape)
+
+    popularity = np.bincount(classes, posterior.table.rows[0], shape[1] + 1)[:-1] + 1
+    guesses = [np.ones(shape[1]), popularity]
+    if hints.runners_up is not None:
+        chances = posterior.chance * (1 if hints.stands_for is None else hints.stands_for)
+        guesses.append(expected_mistakes(kinds, chances, hints.runners_up, shape))
+    worth, num_samples = (
+        count(effective_weights(posterior.weight[wrong], kinds[wrong])),
+        len(posterior.table.rows),
+    )
+    return fit_mistakes(generator, classes, guesses, worth, num_samples), count(np.ones(len(wrong)))

@@ -1,0 +1,116 @@
+"""The pool counted by predicted class and by how likely a row looks to be right.
+
+Counts are all that the models read, so their cost does not grow with the number of rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from dirwrap.assessment.pool import AnyArray, Pool
+
+# Confidence counts in standard deviations of its logit, so that its own scale does not matter.
+_CONFIDENCE_EDGES = np.linspace(-3.6, 3.6, 19)
+_BUMP_CENTRES = np.arange(-3, 4)
+# A second opinion counts in plain logits. Stretching a flat one would magnify the slight trace
+# that holding a row out leaves of its label.
+_OPINION_EDGES = np.linspace(-6, 6, 17)
+
+# Normal priors on the logit of being right.
+_LEVEL_DEVIATION = 3.0
+_SLOPE, _SLOPE_DEVIATION = 1.5, 1.0
+_BUMP_DEVIATION = 0.5
+_OPINION_WEIGHT, _OPINION_DEVIATION = 0.8, 0.4
+
+
+class Strata(NamedTuple):
+    """Counts for `C` predicted classes in `B` bins, and a prior on the accuracy in each bin.
+
+    Attributes:
+        rows, labelled, right: `[C, B]` counts.
+        offset, basis: `[B]` and `[B, K]`. Before any label, the logits of the bins' accuracies are
+            `offset + basis @ normal`, for `K` standard normal numbers.
+    """
+
+    rows: AnyArray
+    labelled: AnyArray
+    right: AnyArray
+    offset: AnyArray
+    basis: AnyArray
+
+
+class Layout(NamedTuple):
+    """A pool's strata.
+
+    Attributes:
+        classes: `[C]`; the classes that are ever predicted.
+        cells: `[N]`; each row's position in the flattened counts.
+    """
+
+    strata: Strata
+    classes: np.ndarray
+    cells: np.ndarray
+
+    def totals(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """`[C, B]`; the number of rows in each stratum, or the sum of their `weights`."""
+        shape = len(self.classes), len(self.strata.offset)
+        return np.bincount(self.cells, weights, np.prod(shape)).reshape(shape).astype(float)
+
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        """`[N]`; each row's entry in a `[C, B]` array."""
+        return values.ravel()[self.cells]
+
+
+def stratify(
+    pool: Pool, opinion: np.ndarray | None = None, stands_for: np.ndarray | None = None
+) -> Layout:
+    """Count a pool.
+
+    Args:
+        opinion: `[N]`; another model's probability that each answer is right.
+        stands_for: `[N]`; how many rows each counts as. It is 1 for those with a label.
+    """
+    present = pool.per_class() > 0
+    bins, offset, basis = _confidence_prior(pool.confidence, len(pool.labels))
+    if opinion is not None:
+        logit = special.logit(opinion.clip(1e-4, 1 - 1e-4))
+        joint = bins * (len(_OPINION_EDGES) + 1) + np.searchsorted(_OPINION_EDGES, logit)
+        filled = np.bincount(joint) > 0
+        bins, own = (np.cumsum(filled) - 1)[joint], np.flatnonzero(filled)
+        own //= len(_OPINION_EDGES) + 1
+        logit = _bin_means(bins, logit, len(own))
+        offset = (1 - _OPINION_WEIGHT) * offset[own] + _OPINION_WEIGHT * logit
+        basis = np.column_stack([basis[own], _OPINION_DEVIATION * logit])
+    cells = (np.cumsum(present) - 1)[pool.predicted] * len(offset) + bins
+    layout = Layout(Strata(None, None, None, offset, basis), np.flatnonzero(present), cells)
+    weights = stands_for, pool.labels >= 0, pool.labels == pool.predicted
+    rows, labelled, right = map(layout.totals, weights)
+    return layout._replace(strata=Strata(rows, labelled, right, offset, basis))
+
+
+def _confidence_prior(
+    confidence: np.ndarray | None, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's bin, and the `offset` and `basis` of a line with smooth bumps on it."""
+    if confidence is None:
+        return np.zeros(size, int), np.zeros(1), np.full((1, 1), _LEVEL_DEVIATION)
+    logit = _finite_logit(confidence)
+    standard = (logit - logit.mean()) / max(logit.std(), 1e-6)
+    bins = np.searchsorted(_CONFIDENCE_EDGES, standard)
+    standard = _bin_means(bins, standard, len(_CONFIDENCE_EDGES) + 1)
+    bumps = _BUMP_DEVIATION * np.exp(-0.5 * (standard[:, None] - _BUMP_CENTRES) ** 2)
+    level = np.full_like(standard, _LEVEL_DEVIATION)
+    offset = special.logit(np.clip(confidence.mean(), 0.5, 0.99)) + _SLOPE * standard
+    return bins, offset, np.column_stack([level, _SLOPE_DEVIATION * standard, bumps])
+
+
+def _finite_logit(confidence: np.ndarray) -> np.ndarray:
+    """A confidence that was rounded to 0 or 1 goes just beyond the most extreme of the others."""
+    logit = special.logit(confidence.astype(float))
+    finite = logit[np.isfinite(logit)]
+    return logit.clip(finite.min(initial=0) - 1, finite.max(initial=0) + 1)
+
+
+def _bin_means(bins: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    return np.bincount(bins, values, count) / np.maximum(np.bincount(bins, minlength=count), 1)

@@ -1,0 +1,113 @@
+"""What a table says of its rows beyond class and confidence: copies, runners-up and features."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from dirwrap._checks import InputError, Progress
+from dirwrap.assessment.confusions import Hints
+from dirwrap.assessment.mistakes import RunnersUp
+from dirwrap.data.fields import Fields
+from dirwrap.data.reader import Reader
+from dirwrap.data.sources import Piece
+from dirwrap.data.table import Table, with_features
+from dirwrap.rows.batch import Batch, join, take
+from dirwrap.rows.class_map import map_output
+from dirwrap.rows.copies import find_copies, first_equal, linked
+from dirwrap.rows.labelled import gather_labelled
+
+
+class Reading(NamedTuple):
+    """The `hints` on the rows in the mask `kept`, and whether a wrapper gave them."""
+
+    kept: np.ndarray
+    hints: Hints
+    used_features: bool
+    notes: tuple[str, ...]
+
+
+def read_hints(
+    key: Array, reader: Reader, table: Table, outline: Batch, *, learn: bool, progress: Progress
+) -> Reading:
+    """Read the table again for its hints. With `learn`, its features may train a wrapper."""
+    labelled = outline.labels >= 0
+    notes: tuple[str, ...] = ()
+    count = int(np.count_nonzero(labelled))
+    try:
+        if count and (found := _from_features(key, reader, table, outline, progress)):
+            return found
+    except InputError as error:
+        # Nobody asked for these features, and the assessment holds without them.
+        if len(table.features) or table.encoder or table.embeddings is not None:
+            raise
+        notes = (f"the features are not used. {error}",)
+    rows = take(outline, labelled)
+    texts = _equal_texts(reader, labelled)
+    originals = find_copies(rows, rows.output).originals if texts is None else texts
+    return _without_wrapper(reader, outline, originals)._replace(notes=notes)
+
+
+def _from_features(
+    key: Array, reader: Reader, table: Table, outline: Batch, progress: Progress
+) -> Reading | None:
+    """`None` if there are no features, or only a text that is not worth embedding."""
+    featured = _with_numbers(reader, table)
+    if not (featured.schema.features or featured.schema.encoder):
+        return None
+    labelled = outline.labels >= 0
+    stands_for = labelled
+    kept = stands_for > 0
+    read = featured.chosen(kept, progress)
+    batch = take(outline, kept)._replace(features=read.features, output=read.output)
+    rows = gather_labelled(outline, take(batch, labelled[kept]))
+    return _without_wrapper(reader, outline, rows.copies.originals)
+
+
+def _with_numbers(reader: Reader, table: Table) -> Reader:
+    """`with_features`, blind to any text, so that no encoder is loaded."""
+    columns = dataclasses.replace(reader.schema.columns, text="")
+    reader = reader._replace(schema=dataclasses.replace(reader.schema, columns=columns))
+    return with_features(reader, dataclasses.replace(table, encoder=None))
+
+
+def _without_wrapper(reader: Reader, outline: Batch, originals: np.ndarray) -> Reading:
+    hints = Hints(runners_up=_runners_up(reader, outline), clusters=_clusters(outline, originals))
+    return Reading(np.ones(outline.size, bool), hints, False, ())
+
+
+def _runners_up(reader: Reader, outline: Batch) -> RunnersUp | None:
+    """The black box's own, if it gives any, and if some row's true class is in doubt."""
+
+    def read(piece: Piece) -> RunnersUp | None:
+        predicted, _, p, _ = map_output(reader.unlabelled(piece).output, reader.class_map)
+        return None if p is None else RunnersUp.of(p, predicted)
+
+    if len(reader.schema.classes) == 2 or (outline.labels >= 0).all():
+        return None
+    pieces = reader.each(read)
+    return None if (first := next(pieces)) is None else join([first, *pieces])
+
+
+def _equal_texts(reader: Reader, labelled: np.ndarray) -> np.ndarray | None:
+    """For each labelled row, the first with the same text, if the table has one."""
+    name = reader.schema.columns.text
+
+    def read(piece: Piece) -> np.ndarray:
+        texts = Fields(piece.frame).column(name).astype("str").fillna("")
+        return np.where(texts == "", 0, pd.util.hash_array(texts.to_numpy(object)))
+
+    if not labelled.any() or not next(reader.each(lambda piece: name in Fields(piece.frame))):
+        return None
+    return first_equal(reader.gather(read)[labelled], missing=0)
+
+
+def _clusters(outline: Batch, originals: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The table's sets of copies, given those among its labelled rows, and then its groups."""
+    copies, positions = np.arange(outline.size), np.flatnonzero(outline.labels >= 0)
+    copies[positions] = positions[originals]
+    if outline.ids.any():
+        copies = linked(copies, first_equal(outline.ids, missing=0))
+    return (copies, first_equal(outline.groups, missing=0)) if outline.groups.any() else (copies,)
