@@ -89,9 +89,10 @@ def _print_promises(result: Certification, options: Namespace, rows: str) -> Non
             for one in classes[:_WORSE_NAMED]
         )
         others = f" and {len(classes) - _WORSE_NAMED} more" * (len(classes) > _WORSE_NAMED)
+        advice = f"certify with --per {per} instead" if result.per else f"add --per {per}"
         console.say(
             f"Warning: far more are wrong among the accepted rows {kind} {found}{others}. For a "
-            f"promise{each(per)}, add --per {per}."
+            f"promise{each(per)}, {advice}."
         )
     if result.set_size is not None:
         print(

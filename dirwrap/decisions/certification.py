@@ -59,7 +59,7 @@ class Certification:
         certified: Whether all that was asked for is promised.
         per: `"answer"`, `"label"` or the column, if the promises are for each of its values.
         parts: With `max_risk` and `per`, what happens to these rows in each class or value.
-        worse: With `max_risk` alone, the classes that plainly fare far worse than the promise,
+        worse: With `max_risk`, the classes that plainly fare far worse than the promise,
             under `"answer"` and `"label"`.
         set_size: With `sets`, their mean size on these rows, if they could be certified.
         notes: Remarks on the rows that were left out.
@@ -221,11 +221,7 @@ def _certify_together(
     if not certificate.coverage:
         return replace(result, wrapper=wrapper, certificate=certificate, certified=False)
     wrapper = wrapper.replace(last_promise=promise._replace(threshold=wrapper.threshold))
-    accepted, worse = uncertainty < certificate.threshold, {}
-    for per in BY_CLASS:
-        outcomes = take((accepted, trial.correct, trial.strata(per).codes), trial.strange)
-        if found := far_worse(count_acceptance(*outcomes, classes), max_risk):
-            worse[per] = found
+    worse = _find_worse(trial, uncertainty < certificate.threshold, promise, classes)
     return replace(result, wrapper=wrapper, certificate=certificate, worse=worse)
 
 
@@ -260,7 +256,12 @@ def _certify_apart(
     outcomes = take((accepted, trial.correct, strata.codes), strata.codes >= 0)
     parts = count_acceptance(*outcomes, strata.titles(classes))
     return replace(
-        result, wrapper=wrapper, certificate=certificate, certified=bool(passed), parts=parts
+        result,
+        wrapper=wrapper,
+        certificate=certificate,
+        certified=bool(passed),
+        parts=parts,
+        worse=_find_worse(trial, accepted, promise, classes),
     )
 
 
@@ -274,6 +275,17 @@ def _certify_sets(result: Certification, trial: Trial, promise: SetPromise) -> C
     return replace(
         result, wrapper=result.wrapper.replace(sets=promise), set_size=float(sizes.mean())
     )
+
+
+def _find_worse(
+    trial: Trial, accepted: np.ndarray, promise: Promise, classes: Sequence[str]
+) -> dict[str, list[Acceptance]]:
+    worse = {}
+    for per in BY_CLASS:
+        outcomes = take((accepted, trial.correct, trial.strata(per).codes), trial.strange)
+        if found := far_worse(count_acceptance(*outcomes, classes), promise.max_risk):
+            worse[per] = found
+    return worse
 
 
 def _by_name(strata: Strata, values: Mapping[int, float]) -> FrozenDict:

@@ -64,12 +64,13 @@ def _distance(
     if weights is not None:
         deviations *= weights[:, None]
     squared = float(np.square(deviations.mean(axis=0)).sum())
-    # The new rows' own scatter allows for a rare value that happens to be among them, and the
-    # reference's for a value that happens to be missing. The distance must surprise both.
-    own = moments.noise + noise_of_mean(deviations, units)
-    borrowed = moments.noise * (1 + moments.size / effective_size(units))
-    chance = max(_tail(squared, own), _tail(squared, borrowed))
-    return float(np.sqrt(max(squared - np.trace(own), 0))), chance
+    # Either set of rows may happen to lack a rare value that the other has, and so show too little
+    # scatter. The distance must be a surprise by the scatter of each.
+    noise, ratio = noise_of_mean(deviations, units), effective_size(units) / moments.size
+    chance = max(
+        _tail(squared, noise * (1 + ratio)), _tail(squared, moments.noise * (1 + 1 / ratio))
+    )
+    return float(np.sqrt(max(squared - np.trace(noise + moments.noise), 0))), chance
 
 
 def _tail(squared: float, covariance: np.ndarray) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dirwrap._checks import InputError, Progress, Values
-from dirwrap.data import feature_choice, features
+from dirwrap.data import features
 from dirwrap.data.reader import Reader
 from dirwrap.data.table import Origin, TableLike, as_table, open_for
 from dirwrap.decisions.deciding import as_column, batch_for, rule
@@ -39,7 +39,7 @@ _NAMED = 3
 _ASPECTS = {
     "inputs": "The inputs",
     "outputs": "The black box's outputs",
-    "link": "The link between them",
+    "link": "The link between inputs and outputs",
 }
 _CAUSES = {
     "none": "",
@@ -98,22 +98,19 @@ class Monitoring(Result):
 
     def describe(self) -> tuple[str, str]:
         """What was found, and what to do about it."""
-        changed = [_ASPECTS[name].lower() for name, one in self.shifts.items() if one.changed]
-        broken = is_broken(self.certificate, self.sets)
         if not self.alarm:
             return "No alarm: nothing has changed enough to matter.", ""
+        broken = is_broken(self.certificate, self.sets)
         findings = ["the labels show that a promise is broken"] * broken
-        if changed:
+        if changed := [title.lower() for title, one in self.aspects() if one.changed]:
             words = " and ".join(filter(None, (", ".join(changed[:-1]), changed[-1])))
-            if changed == [_ASPECTS["link"].lower()]:
-                words = "the link between the inputs and the black box's outputs"
             findings.append(f"{words} changed")
         remedy = "Label random rows from dirwrap next --strategy uniform, and certify or fit again."
-        if broken:
+        if self.accuracy.labelled:
             remedy = "Certify or fit again on these rows."
         if self.cause == "mixed_up":
             remedy = "Put them in one order."
-        return f"Alarm: {', and '.join(findings)}.", f"{_CAUSES[self.cause]} {remedy}".strip()
+        return f"Alarm: {'. Also, '.join(findings)}.", f"{_CAUSES[self.cause]} {remedy}".strip()
 
     def aspects(self) -> list[tuple[str, Shift]]:
         """The shifts, each with its title."""
@@ -154,9 +151,7 @@ def monitor_table(
     schema, column = reader.schema, read_column(wrapper, reader)
     names = features.column_names(schema.features, schema.encodings) if schema.encodings else []
     result = _monitor(wrapper, size, sample, rows, column, schema.classes, names, tolerance)
-    used = feature_choice.describe(reader)
-    notes = (f"the features are {used}.",) * bool(used and result.alarm) + result.notes
-    return dataclasses.replace(result, source=reader.source.title, notes=notes)
+    return dataclasses.replace(result, source=reader.source.title)
 
 
 def monitor(
@@ -231,14 +226,16 @@ def _monitor(
     readings = reference.gauges.read(inputs.features, inputs.p, inputs.predicted)
     units = find_units(sample, wrapper.class_map)
     shifts = find_shifts(reference, readings, units, tolerance=tolerance)
+    # This test looks in one direction only, and so needs fewer rows.
+    if (pairing := PairingCheck(reference).add(inputs)).is_lost:
+        shifts["link"] = dataclasses.replace(shifts["link"], changed=True)
 
     scores = score_inputs(wrapper.model, inputs)
     q = trusting(np.asarray(scores.mean), inputs.predicted, reference.trust)
     q, cause = correct_probabilities(reference, q, readings, units, shifts)
     estimated, shares = float(chance_of(q, inputs.predicted).mean()), q.mean(axis=0)
-    pairing = PairingCheck(reference).add(inputs)
     # If only the features are at fault, so are the wrapper's probabilities, but not the black box.
-    if misled := cause != "none" and pairing.is_lost and not shifts["outputs"].changed:
+    if misled := pairing.is_lost and not shifts["outputs"].changed:
         estimated, shares = reference.accuracy_by_outputs(readings), reference.class_shares
         cause = "mixed_up" if pairing.mixed_up else "other_features"
     accuracy = AccuracyNow(float(reference.accuracy), estimated)
@@ -288,7 +285,7 @@ def _moved(means: np.ndarray, names: Sequence[str]) -> list[str]:
 def _notes(rows: Labelled | None, independent: float, cause: Cause) -> Iterator[str]:
     if independent < _FEW_ROWS:
         yield f"{independent:,.0f} independent rows show only a large change; give 500 or more."
-    if cause not in ("none", "mixed_up"):
+    if cause not in ("none", "mixed_up") and (rows is None or not rows.random.any()):
         yield "after a change, the estimates are rough. Labels on random rows would settle them."
     if rows is not None:
         yield from (f"{doubt}." for doubt in rows.doubts)

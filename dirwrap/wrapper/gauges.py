@@ -62,7 +62,10 @@ class Gauges(NamedTuple):
         inputs, outputs = self._read_inputs(features), self._read_outputs(p, predicted)
         expected, given = (
             values @ weights[:-1] + weights[-1]
-            for values, weights in ((inputs, self.to_expected), (outputs, self.to_given))
+            for values, weights in (
+                (inputs, self.to_expected),
+                (self._read_evidence(p), self.to_given),
+            )
         )
         return Readings(inputs, outputs, expected, given)
 
@@ -77,6 +80,10 @@ class Gauges(NamedTuple):
         along = x @ self.axes
         total, inside = (np.einsum("nd,nd->n", one, one) for one in (x, along))
         return np.column_stack([along, np.sqrt(inside), np.sqrt(np.maximum(total - inside, 0))])
+
+    def _read_evidence(self, p: np.ndarray) -> np.ndarray:
+        """The roots of the probabilities, which few rows relate to the inputs better than bins."""
+        return np.sqrt(p) @ (self.buckets[:-1, None] == np.arange(self.buckets[-1]))
 
     def _read_outputs(self, p: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         chances = _chances(p, predicted, self.commonest)
@@ -100,7 +107,7 @@ def fit_gauges(features: np.ndarray, p: np.ndarray, predicted: np.ndarray) -> Ga
         gauges = gauges._replace(centre=centre, scale=scale)
         gauges = gauges._replace(axes=_main_axes(gauges.standardise(features)))
     to_expected, to_given = _canonical_pairs(
-        gauges._read_inputs(features), gauges._read_outputs(p, predicted)
+        gauges._read_inputs(features), gauges._read_evidence(p)
     )
     return gauges._replace(to_expected=to_expected, to_given=to_given)
 
@@ -149,8 +156,10 @@ def _main_axes(x: np.ndarray) -> np.ndarray:
 
 def _canonical_pairs(inputs: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Hotelling's canonical correlations, as linear maps with an intercept of 0."""
-    left, right = whitening(inputs), whitening(outputs)
-    cross = (inputs - inputs.mean(axis=0)).T @ outputs / len(inputs)
+    # A black box's probabilities may all lie close together, and still follow its inputs.
+    spread = outputs.std(axis=0) + 1e-4
+    left, right = whitening(inputs), whitening(outputs / spread) / spread[:, None]
+    cross = (inputs - inputs.mean(axis=0)).T @ (outputs - outputs.mean(axis=0)) / len(inputs)
     from_left, _, from_right = np.linalg.svd(left.T @ cross @ right, full_matrices=False)
     to_expected, to_given = (
         np.pad(weights[:, :_MOST_PAIRS], ((0, 1), (0, 0)))
