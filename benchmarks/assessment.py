@@ -1,11 +1,14 @@
-"""Active labelling and rank probabilities, against the same algorithms in vectorised NumPy."""
+"""The assessment against the same algorithms in vectorised NumPy, and as its pool grows."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
+import pandas as pd
 
 import dirwrap
+from benchmarks.features import problem
 from benchmarks.timing import Record, race
 
 
@@ -44,7 +47,48 @@ def numpy_ranks(a: np.ndarray, b: np.ndarray, draws: int) -> np.ndarray:
     return np.bincount(order.ravel(), minlength=size**2).reshape(size, size).T / draws
 
 
+def calls(rows: int) -> dict[str, Callable[[], object]]:
+    """On ten classes, with 300 labels."""
+    key, (x, p, labels) = jax.random.key(0), problem(rows, 10, 32)
+    labels[300:] = -1
+    pool, call = (p.argmax(axis=1), p.max(axis=1), labels), functools.partial
+    frame = pd.DataFrame(p).add_prefix("prob_")
+    frame["label"] = pd.Series(labels, dtype="Int32").mask(labels < 0)
+    featured = dirwrap.Table(frame, embeddings=x)
+    return {
+        "assess": call(dirwrap.assess, key, *pool, probabilities=p),
+        "assess, groups": call(dirwrap.assess, key, *pool, groups=np.arange(rows) // 5),
+        "overall_accuracy": call(dirwrap.overall_accuracy, key, *pool),
+        "next_to_label, a search": call(dirwrap.next_to_label, key, *pool, 50),
+        "next_to_label, accuracy": call(dirwrap.next_to_label, key, *pool, 50, target="accuracy"),
+        "assess_table": call(dirwrap.assess_table, key, frame),
+        "assess_table, 32 features": call(dirwrap.assess_table, key, featured),
+        "choose_rows, accuracy": call(dirwrap.choose_rows, key, frame, target="accuracy"),
+    }
+
+
+def growth(sizes: list[int]) -> list[Record]:
+    """Each call's warm time at each size, and its ratio to that at the last size but one."""
+    by_size = [calls(rows) for rows in sizes]
+    records = []
+    for name in by_size[0]:
+        times = race({f"{n:,}": one[name] for n, one in zip(sizes, by_size, strict=True)}, rounds=2)
+        smaller = list(times.values())[-2:][0]
+        records += [
+            {"case": name, "run": f"{size} rows", "seconds": taken, "ratio": taken / smaller}
+            for size, taken in times.items()
+        ]
+    return records
+
+
 def run(*, quick: bool, scale: float) -> list[Record]:
+    sizes = [1000, 100_000, 1_000_000][: 2 if quick else 3]
+    return against_numpy(quick, scale) + growth(
+        sorted({max(round(n * scale), 1000) for n in sizes})
+    )
+
+
+def against_numpy(quick: bool, scale: float) -> list[Record]:
     key, runs, size = jax.random.key(0), 100, max(round(10_000 * scale), 1)
     predicted, _, labels = pool = make_pool(100, max(size, 10_000))
     simulate = functools.partial(dirwrap.simulate_labelling, key, *pool, budget=size, num_runs=runs)

@@ -69,17 +69,14 @@ def sample_answers(
     effect = max((design_effect(own, layout, one) for one in clusters), default=1.0)
     rows, labelled, right = (counts / effect for counts in layout.strata[:3])
     strata = layout.strata._replace(rows=rows, labelled=labelled, right=right)
-    p, weights = forecast.fit_forecast(strata), forecast.label_weights(strata)
-    tally, traits = (
-        forecast.tally(strata, p, weights),
-        hierarchy.class_traits(strata, own.confidence),
-    )
+    weights, traits = forecast.label_weights(strata), hierarchy.class_traits(strata, own.confidence)
+    p, tally = forecast.fair_tally(strata, weights)
     excess = forecast.overdispersion(strata, p, weights)
     evidence = hierarchy.Evidence(*(counts / excess for counts in tally.evidence))
     a, b = hierarchy.sample_posteriors(generator, traits, evidence, num_samples)
 
     rest = generator.beta(*forecast.unlabelled_accuracy(a, b, tally))
-    right = tally.right + (tally.rows - tally.labelled) * rest
+    right = tally.right + whole_rows(generator, (tally.rows - tally.labelled) * rest, effect)
     # So far the pool's forecasts were taken as given, but another sample would have others.
     seen = layout.totals().sum(axis=1) / effect
     widening = 1 + (a + b) * (1 - 1 / tally.gain) / seen
@@ -95,6 +92,16 @@ def sample_answers(
     chance[answered], weight[answered] = 1 - layout.by_row(p), layout.by_row(weights)
     table = Answers(np.broadcast_to(rows, right.shape), right)
     return Posterior(classes, table, Answers(sizes, sizes * precision), effect, chance, weight)
+
+
+def whole_rows(generator: np.random.Generator, counts: np.ndarray, effect: float) -> np.ndarray:
+    """Round `[S, C]` counts to whole rows, without bias. A sum that is whole is kept.
+
+    A small class may well have no error at all, which a continuous draw would rule out.
+    """
+    ends = np.cumsum(counts * effect, axis=1, dtype=float)
+    ends = np.floor(ends + generator.uniform(1e-3, 1 - 1e-3, (len(counts), 1)))
+    return np.diff(ends, axis=1, prepend=0) / effect
 
 
 def sample_mistakes(

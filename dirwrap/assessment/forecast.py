@@ -19,6 +19,7 @@ from dirwrap.assessment.pool import AnyArray
 from dirwrap.assessment.strata import Strata
 
 _EFFECT_PRECISION = 4.0
+_FEW_LABELS = 10
 _TINY = 1e-12
 _MOST_STEPS = 40
 _TOLERANCE = 1e-2
@@ -114,12 +115,26 @@ def overdispersion(strata: Strata, p: np.ndarray, weights: np.ndarray) -> float:
     return max(float(np.sum(weights**2 * found) / (np.sum(weights**2 * expected) + _TINY)), 1.0)
 
 
-def tally(strata: Strata, p: AnyArray, weights: AnyArray = 1.0) -> Tally:
+def fair_tally(strata: Strata, weights: np.ndarray) -> tuple[np.ndarray, Tally]:
+    """A forecast and a tally under which the classes' accuracies add up without bias.
+
+    A class with few labels takes the curve and the gain of all classes. With its own, what a label
+    is worth would depend on its outcome and its class, and a sum over many classes would show that.
+    """
+    curve, labelled = fit_curve(strata), strata.labelled.sum(axis=1)
+    own = labelled / (labelled + _FEW_LABELS)
+    p = curve._replace(effects=own * curve.effects).forecast(strata)
+    plain, noise = tally(strata, p), (strata.rows * p * (1 - p)).sum(axis=1)
+    gain = own * plain.gain + (1 - own) * np.average(plain.gain, weights=noise)
+    return p, tally(strata, p, weights, gain)
+
+
+def tally(strata: Strata, p: AnyArray, weights: AnyArray = 1.0, gain: AnyArray = None) -> Tally:
     """Sum each class's `[*batch, B]` strata, under the forecast `p` and the `label_weights`."""
     xp, variance = p.__array_namespace__(), p * (1 - p)
     rows, labelled, right = (counts.sum(axis=-1) for counts in strata[:3])
     mean, noise = ((strata.rows * one).sum(axis=-1) / rows for one in (p, variance))
-    gain = mean * (1 - mean) / noise
+    gain = mean * (1 - mean) / noise if gain is None else gain
     # At this scale, a weighted sum of residuals has the variance that a plain sum would have.
     weights = weights * (rows * noise / (strata.rows * variance * weights).sum(axis=-1))[..., None]
     # The counts are those whose likelihood has the labels' slope and curvature at `mean`.

@@ -23,13 +23,14 @@ from dirwrap.assessment.pool import AnyArray
 from dirwrap.assessment.strata import Strata
 
 # Vague priors: confidence probably informative, a class that is predicted more often than its peers
-# probably less precise, and classes that differ by 0.06 to 3 in logits. The level's prior is
+# probably less precise, and classes that differ by 0.11 to 2.7 in logits. The level's prior is
 # logistic, so it never counts for more than one label against the evidence. The rest are normal.
-PRIOR_MEAN = np.array([0, 1, -0.1, 1.6], np.float32)
-_PRIOR_PRECISION = np.array([0, 1, 0.2**-2, 2.0**-2], np.float32)
+PRIOR_MEAN = np.array([0, 1, -0.1, 1.2], np.float32)
+_PRIOR_PRECISION = np.array([0, 1, 0.2**-2, 1.6**-2], np.float32)
 _IS_LEVEL = _PRIOR_PRECISION == 0
 _EXPECTED_OUTLIERS = 0.25  # classes in one black box
 _LARGEST_OUTLIER_SHARE = 0.1
+_MOST_VARIANCE = 4.0
 _LEAST_SIZE_SPREAD = 0.15  # in logarithms; sizes that differ by less are not stretched
 
 _MOST_STEPS = 60
@@ -42,10 +43,16 @@ _MOST_EVIDENCE = 2000
 
 
 class Traits(NamedTuple):
-    """What is known of `C` classes without labels: `logit m = offset + design @ population[:3]`."""
+    """What is known of `C` classes without labels.
+
+    Attributes:
+        offset, design: `logit m = offset + design @ population[:3]`.
+        variance: How far each class strays from that, relative to a typical one.
+    """
 
     offset: AnyArray
     design: AnyArray
+    variance: AnyArray
     outlier_log_odds: AnyArray
 
 
@@ -93,13 +100,17 @@ def class_traits(strata: Strata, confidence: np.ndarray | None) -> Traits:
     promise = special.logit(strata.rows @ sigmoid(strata.offset) / rows)
     design = np.column_stack([promise, np.log(rows)])
     design -= np.average(design, axis=0, weights=rows)
+    # A class that is seldom predicted holds fewer kinds of row, so less evens out within it.
+    variance = np.clip(np.exp(-design[:, 1]), 1 / _MOST_VARIANCE, _MOST_VARIANCE)
     spread = np.sqrt(np.average(design[:, 1] ** 2, weights=rows))
     design[:, 1] = np.clip(design[:, 1] / max(spread, _LEAST_SIZE_SPREAD), -3, 3)
     level = 0.5 if confidence is None else np.clip(confidence.mean(), 0.5, 0.99)
     # A class whose confidence is unlike the others' is likelier to be unlike them in accuracy too.
     oddness = 1 + design[:, 0] ** 2 / (np.mean(design[:, 0] ** 2) + 1e-6)
     log_odds = outlier_log_odds(len(rows)) + np.log(oddness / oddness.mean())
-    return Traits(special.logit(level), np.column_stack([np.ones_like(rows), design]), log_odds)
+    return Traits(
+        special.logit(level), np.column_stack([np.ones_like(rows), design]), variance, log_odds
+    )
 
 
 def class_prior(population: AnyArray, traits: Traits, doubt: AnyArray = 0.0) -> Prior:
@@ -111,7 +122,7 @@ def class_prior(population: AnyArray, traits: Traits, doubt: AnyArray = 0.0) -> 
     logit = traits.offset + population[..., :3] @ traits.design.T
     logit /= (1 + math.pi / 8 * doubt) ** 0.5  # MacKay's approximation to the mean of a sigmoid
     right, wrong = sigmoid(logit), sigmoid(-logit)
-    variance = xp.exp(-population[..., 3:]) + doubt
+    variance = traits.variance * xp.exp(-population[..., 3:]) + doubt
     strength = 1 / (right * wrong * variance + 1 / _MOST_EVIDENCE)
     return Prior(strength * right, strength * wrong, traits.outlier_log_odds)
 

@@ -73,7 +73,7 @@ class Mistakes(NamedTuple):
 
         `counted` errors are so many rows, each of which adds its own chance. Others are rates.
         """
-        errors = errors.astype(np.float32)
+        total, errors = errors.sum(axis=1), errors.astype(np.float32)
         mean = self.pull * ((errors * self.prior_weight) @ self.base)
         mean += (errors / self.strength) @ self.counts + _TINY
         noise = errors * (errors + counted * self.strength) / (self.strength + 1)
@@ -82,7 +82,7 @@ class Mistakes(NamedTuple):
         variance /= np.maximum(1 - mean / mean.sum(axis=1, keepdims=True), 0.1)
         scale = np.maximum(variance / mean, 1e-9 * mean)
         missed = scale * generator.standard_gamma(mean / scale, dtype=np.float32) + _TINY * mean
-        return missed * (errors.sum(axis=1) / missed.sum(axis=1))[:, None]
+        return missed * (total / missed.sum(axis=1, dtype=float))[:, None]
 
     def sample_cost(
         self, generator: np.random.Generator, cost: np.ndarray, errors: np.ndarray | None

@@ -8,7 +8,14 @@ from scipy import sparse
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
-from dirwrap.assessment.confusions import Answers, Hints, Posterior, sample_answers, sample_mistakes
+from dirwrap.assessment.confusions import (
+    Answers,
+    Hints,
+    Posterior,
+    sample_answers,
+    sample_mistakes,
+    whole_rows,
+)
 from dirwrap.assessment.distributions import Draws, Measure
 from dirwrap.assessment.mistakes import Mistakes, RunnersUp
 from dirwrap.assessment.pool import Pool, host_generator, read_pool, require_count
@@ -87,7 +94,7 @@ def assess(
         cost = _read_cost(cost, num_classes)
         num_classes = len(cost)
     if probabilities is not None:
-        probabilities = _checks.probabilities("probabilities", probabilities)
+        probabilities = _checks.numbers("probabilities", probabilities, ndim=2)
         probabilities = _checks.predictions(probabilities, num_classes, name="probabilities")
         num_classes = probabilities.shape[1]
     pool, hints = read_pool(predicted, confidence, labels, num_classes), Hints()
@@ -99,9 +106,9 @@ def assess(
         if pool.confidence is not None and np.allclose(own, pool.confidence, atol=0.01):
             hints = hints._replace(opinion=None)
     if groups is not None:
-        names = hash_names(np.ravel(_checks.as_array(groups)).tolist())
-        _checks.same_length(predicted=pool.predicted, groups=names)
-        hints = hints._replace(clusters=(first_equal(names, missing=0),))
+        clusters = _read_groups(groups)
+        _checks.same_length(predicted=pool.predicted, groups=clusters)
+        hints = hints._replace(clusters=(clusters,))
     return assess_pool(key, pool, hints, cost, require_count("num_samples", num_samples))
 
 
@@ -190,9 +197,9 @@ def assess_pool(
     found = sample_answers(generator, pool, hints, num_samples)
     mistakes, known = sample_mistakes(generator, pool, hints, found)
     scopes = found.table, found.population
+    unseen = mistakes.sample_missed(generator, _unseen_errors(found, known), counted=True)
     missed = (
-        known.sum(axis=0)
-        + mistakes.sample_missed(generator, _unseen_errors(found, known), counted=True),
+        known.sum(axis=0) + whole_rows(generator, unseen, found.design_effect),
         mistakes.sample_missed(generator, scopes[1].rows - scopes[1].right, counted=False),
     )
     is_answer = np.isin(np.arange(count), found.classes)
@@ -245,6 +252,14 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 def _measure(table: np.ndarray, population: np.ndarray) -> Measure:
     return Measure(Draws(table), Draws(population))
+
+
+def _read_groups(groups: Values) -> np.ndarray:
+    """For each row, the first with its name. One without a name stands alone."""
+    names = np.ravel(_checks.as_array(groups))
+    if names.dtype.kind in "iu":
+        return first_equal(names)
+    return first_equal(hash_names(names.tolist()), missing=0)
 
 
 def _read_cost(cost: Values, num_classes: int | None) -> np.ndarray:

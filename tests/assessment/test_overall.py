@@ -44,7 +44,7 @@ def test_the_population_is_recovered():
     mean = special.expit(design @ [1.2, 0.5, -0.3])
     strength = 3 / (mean * (1 - mean))
     right = generator.binomial(50, generator.beta(strength * mean, strength * (1 - mean)))
-    traits = hierarchy.Traits(0.0, design, hierarchy.outlier_log_odds(2000))
+    traits = hierarchy.Traits(0.0, design, 1.0, hierarchy.outlier_log_odds(2000))
     found = hierarchy.fit_population(traits, hierarchy.Evidence(right, 50 - right))
     np.testing.assert_allclose(found, [1.2, 0.5, -0.3, np.log(3)], atol=0.1)
 
