@@ -18,11 +18,10 @@ from scipy import special
 import dirwrap
 from benchmarks import peers, sampler
 from benchmarks.cells import Cell
-from benchmarks.entropy import Entropy
 from benchmarks.sampler import DESIGNS, Entrant
 from benchmarks.timing import Record
 from dirwrap.sampling import api
-from dirwrap.sampling.statistics import Point
+from dirwrap.sampling.statistics import Scores
 
 # Each statistic, and the operation that is timed for it.
 STATISTICS = {"mean": "mean", "expected entropy": "entropy", "votes": "scores"}
@@ -117,10 +116,8 @@ def _estimates(
 ) -> tuple[Array, Array, Array]:
     """Independent repeats of each statistic, `[repeats, rows, values]`."""
     copies = jnp.broadcast_to(alpha, (repeats, *alpha.shape))
-    (mean, votes), (entropy,) = (
-        api.average(statistic, jax.random.key(0), copies, draws, log_floor=log_floor, design=design)
-        for statistic in (Point(with_vote=True), Entropy())
-    )
+    key = jax.random.key(0)
+    mean, entropy, votes = api.average(Scores(), key, copies, draws, log_floor, design)
     return mean, entropy.sum(axis=-1, keepdims=True), votes
 
 

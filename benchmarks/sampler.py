@@ -13,9 +13,8 @@ import numpy as np
 import dirwrap
 from benchmarks import checks, peers
 from benchmarks.cells import Cell, cells
-from benchmarks.entropy import Entropy
 from benchmarks.timing import Record, race
-from dirwrap.sampling import api, bits
+from dirwrap.sampling import bits
 
 DESIGNS = ("lattice", "independent")
 
@@ -32,12 +31,12 @@ def operation(cell: Cell, entrant: Entrant) -> Callable:
     floor = dirwrap.PAPER_LOG_FLOOR if cell.floored else None
     options = entrant._asdict() | {"num_samples": cell.draws}
     mean = functools.partial(dirwrap.dirichlet_mean, log_floor=floor, **options)
-    entropies = functools.partial(api.average, Entropy(), log_floor=floor, **options)
+    scores = functools.partial(dirwrap.dirichlet_scores, log_floor=floor, **options)
     return {
         "draws": functools.partial(dirwrap.sample_dirichlet, log_floor=floor, **options),
         "mean": lambda key, alpha: (mean(key, alpha),),
-        "scores": functools.partial(dirwrap.dirichlet_scores, log_floor=floor, **options),
-        "entropy": lambda key, alpha: (entropies(key, alpha)[0].sum(axis=-1),),
+        "scores": lambda key, alpha: scores(key, alpha)[:3],
+        "entropy": lambda key, alpha: (scores(key, alpha).expected_entropy,),
         "gradient": peers.differentiated(mean),
         "beta": lambda key, alpha: dirwrap.sample_beta(key, *alpha.T, **options),
     }[cell.operation]

@@ -1,4 +1,5 @@
 from . import plots as plots
+from . import random as random
 from . import results as results
 from ._checks import CertificationError as CertificationError
 from ._checks import InputError as InputError
@@ -50,6 +51,7 @@ from .sampling.api import dirichlet_mean as dirichlet_mean
 from .sampling.api import dirichlet_scores as dirichlet_scores
 from .sampling.api import sample_beta as sample_beta
 from .sampling.api import sample_dirichlet as sample_dirichlet
+from .sampling.expectation import dirichlet_expectation as dirichlet_expectation
 from .toy import toy_problem as toy_problem
 from .workflows.assessing import Assessment as Assessment
 from .workflows.assessing import Estimate as Estimate

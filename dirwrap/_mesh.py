@@ -28,10 +28,13 @@ def traced_mesh(*arrays: Any) -> AbstractMesh:
     return next((mesh for mesh in (current, *meshes) if not mesh.empty), current)
 
 
-def rows_follow(name: str, *, offset: int = 0) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def rows_follow(
+    name: str, *, offset: int | None = 0, keep_last: bool = True
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Let a traced function run on a mesh with explicit axes, where each result needs a sharding.
 
-    From axis `offset` on, results are sharded like the argument `name`.
+    From axis `offset` on, results are sharded like the argument `name`; `None` lines up their last
+    axes instead. Without `keep_last`, the argument's last axis has no part in that.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -52,13 +55,16 @@ def rows_follow(name: str, *, offset: int = 0) -> Callable[[Callable[P, R]], Cal
 
             given = arguments[name]
             spec = jax.typeof(given).sharding.spec if isinstance(given, jax.Array) else ()
+            spec = tuple(spec) if keep_last else tuple(spec)[:-1]
+
+            def spec_of(result: jax.ShapeDtypeStruct) -> Spec:
+                skipped = result.ndim - len(spec) if offset is None else offset
+                return Spec(*((None,) * skipped + spec)[: result.ndim])
+
             with jax.sharding.use_abstract_mesh(mesh):
                 automatic = functools.partial(jax.sharding.auto_axes, run, axes=mesh.explicit_axes)
                 shapes = jax.eval_shape(automatic(out_sharding=Spec()), traced)
-                specs = jax.tree.map(
-                    lambda x: Spec(*((None,) * offset + tuple(spec))[: x.ndim]), shapes
-                )
-                return automatic(out_sharding=specs)(traced)
+                return automatic(out_sharding=jax.tree.map(spec_of, shapes))(traced)
 
         return call
 

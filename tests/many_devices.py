@@ -46,6 +46,16 @@ def main(processes, index, port):
 
     assert_same(draws(shard(p)), draws(p), 1e-6)
     assert_same(gradient(shard(p + 1)), gradient(p + 1), 1e-6)
+
+    @jax.jit
+    def expectation_gradients(alpha):
+        def total(alpha, shared):
+            return dirwrap.dirichlet_expectation(
+                key, lambda x: (shared * x[0]) ** 2, alpha, 5
+            ).sum()
+
+        return jax.grad(total, (0, 1))(alpha, 2.0)
+
     # Each device makes a quarter of the draws, and sends none.
     compiled = jax.jit(draws).lower(shard(p)).compile()
     assert compiled.memory_analysis().output_size_in_bytes == draws(p).nbytes / 4
@@ -60,9 +70,14 @@ def main(processes, index, port):
 
     sampled = dirwrap.sample_scores(key, wrapper, x, p, 5).mean
     assert_same(dirwrap.sample_scores(key, wrapper, shard(x), shard(p), 5).mean, sampled, 1e-4)
-    uneven = draws(p[:7])
+    uneven, gammas = draws(p[:7]), dirwrap.random.gamma(key, 2.0, (8, 3))
+    by_alpha, by_shared = expectation_gradients(p + 1)
     with jax.set_mesh(explicit):
         np.testing.assert_allclose(draws(p[:7]), uneven, atol=1e-6)
+        assert_same(dirwrap.random.gamma(key, 2.0, (8, 3), out_sharding=jax.P("a")), gammas, 1e-5)
+        divided = expectation_gradients(shard(p + 1, explicit))
+        assert_same(divided[0], by_alpha, 1e-6)
+        np.testing.assert_allclose(divided[1], by_shared, rtol=1e-5)
         traced = jax.jit(dirwrap.score)(wrapper, shard(x, explicit), shard(p, explicit))
         assert_same(traced.uncertainty, scores, 1e-5)
         by_hand = jax.jit(jax.shard_map(gradient, in_specs=jax.P("a"), out_specs=jax.P("a")))

@@ -1,10 +1,8 @@
 """The public samplers: checks and shapes around a back end."""
 
 import functools
-import math
-import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast, get_args
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +13,13 @@ from dirwrap._jit import wide_jit
 from dirwrap._mesh import rows_follow
 from dirwrap.sampling import backends, derivatives
 from dirwrap.sampling.backends import Implementation, StoringImplementation
-from dirwrap.sampling.request import Design, Parameters, Request
-from dirwrap.sampling.statistics import Point, Statistic, Terms
+from dirwrap.sampling.request import Design, Request, as_request, result_dtype
+from dirwrap.sampling.statistics import Point, Scores, Statistic, Terms
 
 F = TypeVar("F", bound=Callable)
 
 PAPER_LOG_FLOOR = -87.3365
 """The logarithm of the smallest normal float32, to which Mena et al.'s sampler raised its draws."""
-
-_LARGEST_COUNT = 2**31 - 1
 
 
 class DirichletScores(NamedTuple):
@@ -32,6 +28,8 @@ class DirichletScores(NamedTuple):
     mean: Array
     entropy: Array
     variation_ratio: Array
+    expected_entropy: Array
+    mutual_information: Array
 
 
 def _choosing_early(sampler: F) -> F:
@@ -60,6 +58,7 @@ def sample_dirichlet(
     """Draw `softmax(max(log G, log_floor))`, where `G_c ~ Gamma(alpha_c)`.
 
     Draws are differentiable along their path in `alpha` and `log_floor`, in both modes.
+    First and second derivatives are unbiased.
 
     Args:
         key: A JAX random key.
@@ -74,7 +73,7 @@ def sample_dirichlet(
             takes the kernel on an H100, and XLA elsewhere. Static under `jit`.
 
     Returns:
-        Float32 draws, `[num_samples, *batch, C]`, whatever the dtype of `alpha`.
+        Draws, `[num_samples, *batch, C]`, in float64 if `alpha` is, and otherwise in float32.
 
     Example:
         >>> draws = sample_dirichlet(jax.random.key(0), jnp.array([2.0, 6.0, 0.0]), 10_000)
@@ -82,8 +81,10 @@ def sample_dirichlet(
         (10000, 3) [0.25 0.75 0.  ]
     """
     backends.check(implementation, stored=True)
-    request, shape = _as_request(key, alpha, num_samples, log_floor, design)
-    return derivatives.draws(implementation, shape[-1], request).reshape(num_samples, *shape)
+    alpha = jnp.asarray(alpha)
+    request = as_request(key, alpha, num_samples, log_floor, design)
+    draws = points(request, result_dtype(alpha), implementation=implementation)
+    return draws.reshape(num_samples, *alpha.shape)
 
 
 @wide_jit("num_samples", "design", "implementation")
@@ -108,16 +109,17 @@ def sample_beta(
         implementation: `"xla"`, `"mosaic_gpu"`, or `None` for the faster. Static under `jit`.
 
     Returns:
-        Float32 draws, `[num_samples, *batch]`.
+        Draws, `[num_samples, *batch]`, in float64 if `a` and `b` are, and otherwise in float32.
 
     Example:
         >>> print(sample_beta(jax.random.key(0), 9.0, 3.0, 10_000).mean().round(2))
         0.75
     """
     backends.check(implementation, stored=True)
-    pair = jnp.broadcast_arrays(jnp.asarray(a, jnp.float32), jnp.asarray(b, jnp.float32))
-    request, shape = _as_request(key, jnp.stack(pair, axis=-1), num_samples, None, design)
-    return derivatives.draws(implementation, 1, request).reshape(num_samples, *shape[:-1])
+    alpha = stack_classes(a, b)
+    request = as_request(key, alpha, num_samples, None, design)
+    draws = points(request, result_dtype(a, b), kept=1, implementation=implementation)
+    return draws.reshape(num_samples, *alpha.shape[:-1])
 
 
 @_choosing_early
@@ -134,8 +136,8 @@ def dirichlet_mean(
 ) -> Array:
     """The mean of `sample_dirichlet`'s draws, in memory that does not grow with their number.
 
-    The gradient draws again instead of storing, and exists in reverse mode only (`grad`, `vjp`,
-    `jacrev`). Both are unbiased.
+    Derivatives make the draws again instead of storing them. They exist in `alpha` and `log_floor`,
+    in both modes. The mean, and its first and second derivatives, are unbiased.
 
     Args:
         key: A JAX random key.
@@ -151,7 +153,7 @@ def dirichlet_mean(
             `jit`.
 
     Returns:
-        Float32 means, `[*batch, C]`.
+        Means, `[*batch, C]`, in float64 if `alpha` is, and otherwise in float32.
 
     Example:
         >>> alpha = 0.01 * jnp.array([1.0, 0.0, 0.0])
@@ -174,28 +176,41 @@ def dirichlet_scores(
     design: Design = "lattice",
     implementation: Implementation | None = None,
 ) -> DirichletScores:
-    """Mean, predictive entropy and variation ratio from one pass over the draws.
+    """The mean draw and four measures of uncertainty, from one pass over the draws.
 
-    It takes the arguments of `dirichlet_mean`. The entropy is `-Σ mean · log(mean)`. The variation
-    ratio is one minus the largest share of votes, where a draw votes for its largest classes; it
-    has no gradient (Mena et al. 2020, Eq. 10 and 11).
+    - `entropy` is that of the mean, `-Σ mean · log(mean)` (Mena et al. 2020, Eq. 10).
+    - `variation_ratio` is one minus the largest share of votes, where a draw votes for its largest
+      classes (Eq. 11). It has no gradient.
+    - `expected_entropy` is the mean of the draws' own entropies.
+    - `mutual_information` is `entropy - expected_entropy`: how much the draws disagree.
+
+    Args:
+        key: A JAX random key.
+        alpha: Concentrations, `[*batch, C]`. A row with a negative or NaN entry is NaN.
+        num_samples: The number of draws. Static under `jit`.
+        log_floor: Broadcasts to `alpha`. `None` gives the exact Dirichlet distribution.
+        design: `"lattice"`, or `"independent"` for noisier, independent draws. Static under `jit`.
+        implementation: The back end, as for `dirichlet_mean`. Static under `jit`.
 
     Example:
         >>> scores = dirichlet_scores(jax.random.key(0), jnp.array([3.0, 3.0]), 100_000)
-        >>> print(scores.entropy.round(2), scores.variation_ratio.round(2))
-        0.69 0.5
+        >>> print(*(f"{field:.2f}" for field in scores[1:]))
+        0.69 0.50 0.62 0.08
     """
-    statistic = Point(with_vote=True)
-    return summarise(
-        *average(statistic, key, alpha, num_samples, log_floor, design, implementation)
+    mean, entropies, votes = average(
+        Scores(), key, alpha, num_samples, log_floor, design, implementation
     )
+    return summarise(mean, votes, entropies.sum(axis=-1))
 
 
-def summarise(mean: Array, votes: Array) -> DirichletScores:
-    """The scores of a mean draw and of each class's share of the votes."""
+def summarise(mean: Array, votes: Array, expected_entropy: ArrayLike = 0.0) -> DirichletScores:
+    """The scores of a mean draw, each class's share of the votes, and the draws' mean entropy."""
     entropy = -jnp.sum(mean * jnp.log(jnp.where(mean > 0, mean, 1)), axis=-1)
     variation_ratio = jnp.where(jnp.isnan(entropy), jnp.nan, 1 - votes.max(axis=-1))
-    return DirichletScores(mean, entropy, variation_ratio)
+    expected = jnp.zeros_like(entropy) + expected_entropy
+    # The difference is never negative, but for rounding.
+    information = jnp.maximum(entropy - expected, 0)
+    return DirichletScores(mean, entropy, variation_ratio, expected, information)
 
 
 def average(
@@ -209,44 +224,38 @@ def average(
 ) -> Terms:
     """The mean of each of a statistic's terms, `[*batch, C]`, for `dirichlet_mean`'s arguments."""
     backends.check(implementation, stored=False)
-    request, shape = _as_request(key, alpha, num_samples, log_floor, design)
-    if not request.parameters.alpha.size:
-        return (jnp.zeros(shape, jnp.float32),) * statistic.num_terms
+    alpha = jnp.asarray(alpha)
+    request, dtype = as_request(key, alpha, num_samples, log_floor, design), result_dtype(alpha)
+    if alpha.size == 0:
+        return (jnp.zeros(alpha.shape, dtype),) * statistic.num_terms
     totals = derivatives.totals(implementation, statistic, request)
-    return tuple(total.reshape(shape) / num_samples for total in totals)
+    return tuple(total.reshape(alpha.shape).astype(dtype) / num_samples for total in totals)
 
 
-def _as_request(
-    key: Array, alpha: ArrayLike, num_samples: int, log_floor: ArrayLike | None, design: Design
-) -> tuple[Request, tuple[int, ...]]:
-    if design not in get_args(Design):
-        raise ValueError(f"design is {design!r}; use one of {get_args(Design)}.")
-    num_samples = operator.index(num_samples)
-    alpha = jnp.asarray(alpha, jnp.float32)
-    if alpha.ndim == 0 or alpha.shape[-1] == 0:
-        raise ValueError(f"alpha has shape {alpha.shape}; put the classes on its last axis.")
-    if alpha.size > _LARGEST_COUNT:
-        raise ValueError(f"alpha has {alpha.size} entries; split it into parts below 2**31.")
-    if not 1 <= num_samples <= _LARGEST_COUNT:
-        raise ValueError(f"num_samples is {num_samples}; use a whole number from 1 to 2**31 - 1.")
-    matrix = (math.prod(alpha.shape[:-1]), alpha.shape[-1])
-    floor = None
-    if log_floor is not None:
-        floor = jnp.asarray(log_floor, jnp.float32)
-        try:
-            # Rows that share their floors need no copy each.
-            shared = floor.ndim <= alpha.ndim and math.prod(floor.shape[:-1]) == 1
-            shape = (*floor.shape[:-1], matrix[1]) if shared else alpha.shape
-            floor = jnp.broadcast_to(floor, shape).reshape(-1, matrix[1])
-        except ValueError:
-            raise ValueError(
-                f"log_floor has shape {floor.shape}, which does not broadcast to alpha's "
-                f"{alpha.shape}; give one value, one a class, or one an entry."
-            ) from None
-    seed = jax.random.bits(key, (2,), jnp.uint32)
-    parameters = Parameters(alpha.reshape(matrix), floor)
-    request = Request((seed[0], seed[1]), jnp.uint32(0), parameters, num_samples, design)
-    if jax.sharding.get_abstract_mesh().manual_axes:
-        # Inside `shard_map`, this types every part as varying if one is, as the loops need.
-        request = jax.lax.optimization_barrier(request)
-    return request, alpha.shape
+def points(
+    request: Request,
+    dtype: Any,
+    *,
+    kept: int | None = None,
+    implementation: StoringImplementation | None = None,
+) -> Array:
+    """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
+    if dtype == jnp.float64:
+        return jnp.exp(log_points(request, dtype, implementation=implementation))[..., :kept]
+    kept = kept or request.shape[-1]
+    return derivatives.draws(implementation, "point", kept, request).astype(dtype)
+
+
+def log_points(
+    request: Request, dtype: Any, *, implementation: StoringImplementation | None = None
+) -> Array:
+    """The logarithms of all draws, in float32, or in float64 if that is the `dtype` wanted."""
+    logarithms = derivatives.draws(implementation, "log_point", request.shape[-1], request)
+    # Normalised again, float64 draws sum to 1 as closely as their users will expect.
+    return jax.nn.log_softmax(logarithms.astype(dtype)) if dtype == jnp.float64 else logarithms
+
+
+def stack_classes(*concentrations: ArrayLike) -> Array:
+    """Float32 α, `[*batch, C]`, from one array for each class."""
+    arrays = jnp.broadcast_arrays(*(jnp.asarray(one, jnp.float32) for one in concentrations))
+    return jnp.stack(arrays, axis=-1)

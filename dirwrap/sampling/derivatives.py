@@ -1,64 +1,174 @@
-"""The back ends' results as differentiable functions of a request."""
+"""The back ends' results as functions that JAX can differentiate, repeatedly and in both modes.
+
+The derivative of a sum over the draws is another such sum, which makes the same draws again. So
+no derivative stores them.
+"""
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
-from dirwrap.sampling import backends
-from dirwrap.sampling.backends import Implementation, xla
+from dirwrap._jit import full_precision
+from dirwrap.sampling import backends, pathwise
+from dirwrap.sampling.backends import Implementation, streaming, xla
+from dirwrap.sampling.backends.streaming import Operands, Piece, Step
+from dirwrap.sampling.linear import linear
 from dirwrap.sampling.request import Parameters, Request
-from dirwrap.sampling.statistics import Gradient, Statistic, Terms
+from dirwrap.sampling.simplex import Field
+from dirwrap.sampling.statistics import Gradient, Statistic, Summand, Terms
+
+# From a request and its operands, and the cotangents of the sums, to those of the operands.
+_Backward = Callable[[tuple[Request, Operands], Operands], Operands]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def draws(implementation: Implementation | None, kept: int, request: Request) -> Array:
-    """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
-    if not request.parameters.alpha.size:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def draws(
+    implementation: Implementation | None, field: Field, kept: int, request: Request
+) -> Array:
+    """A field of the first `kept` classes of all draws, `[num_samples, rows, kept]`."""
+    if request.parameters.alpha.size == 0:
         return jnp.zeros((request.num_samples, 0, kept), jnp.float32)
-    return backends.draws(implementation, request, kept)
+    return _reusing_trace(backends.draws, (0, 2, 3), implementation, request, kept, field)
 
 
 @draws.defjvp
 def _draws_jvp(
     implementation: Implementation | None,
+    field: Field,
     kept: int,
     primals: tuple[Request],
     tangents: tuple[Request],
 ) -> tuple[Array, Array]:
     (request,), (change,) = primals, tangents
-    points = draws(implementation, request.shape[-1], request)
-    changes = tuple(jax.tree.leaves(change.parameters))
-    return points[..., :kept], xla.tangent(request, points, changes)[..., :kept]
+    value = draws(implementation, field, request.shape[-1], request)
+    point = jnp.exp(value) if field == "log_point" else value
+
+    def move(tile: xla.XlaTile) -> Array:
+        draw = xla.whole(tile, lax.stop_gradient(request))
+        own, changes = jax.tree.map(tile.arrange, (request.parameters, change.parameters))
+        moves = pathwise.moves(pathwise.slopes(tile, draw, own), changes)
+        return pathwise.tangent(tile, field, point, moves)
+
+    return value[..., :kept], xla.on_one_tile(move, request)[..., :kept]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def totals(implementation: Implementation | None, statistic: Statistic, request: Request) -> Terms:
-    """Each term summed over the draws. The gradient makes the draws again, so none is stored."""
-    return backends.totals(implementation, statistic, request)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def totals(implementation: Implementation | None, summand: Summand, request: Request) -> Terms:
+    """Each term summed over the draws, `[rows, classes]`."""
+    return _reusing_trace(backends.totals, (0, 1), implementation, summand, request)
 
 
-def _totals_forward(
-    implementation: Implementation | None, statistic: Statistic, request: Request
-) -> tuple[Terms, Request]:
-    return totals(implementation, statistic, request), request
+@functools.partial(totals.defjvp, symbolic_zeros=True)
+def _totals_jvp(
+    implementation: Implementation | None,
+    summand: Summand,
+    primals: tuple[Request],
+    tangents: tuple[Request],
+) -> tuple[Terms, Terms]:
+    (request,), (change,) = primals, tangents
+    value, changes = totals(implementation, summand, request), _drop_zeros(change.parameters)
+    changes = jax.tree.map(lambda x: jnp.broadcast_to(x, request.shape[1:]), changes)
+    in_alpha, in_floor = changes.alpha is not None, changes.log_floor is not None
 
+    def step(piece: Piece, operands: Operands) -> Operands:
+        tile, own = piece.tile, jax.tree.map(piece.tile.arrange, operands.rows)
+        draw = pathwise.follow(tile, piece.draw, own)
+        if summand.sloped:
+            draw = draw._replace(slopes=pathwise.slopes(tile, piece.draw, own))
+        terms = summand.terms(tile, draw, own.operands)
+        counted = (tile.restore(jnp.where(piece.counted, term, 0)) for term in terms)
+        return Operands(tuple(term.sum(axis=0) for term in counted))
 
-def _totals_backward(
-    implementation: Implementation | None, statistic: Statistic, request: Request, cotangents: Terms
-) -> tuple[Request]:
-    parameters = request.parameters._replace(operands=cotangents[: statistic.num_smooth_terms])
-    floor = parameters.log_floor
-    gradient = Gradient(statistic, in_floor=floor is not None)
-    by_alpha, *by_floor = backends.totals(
-        implementation, gradient, dataclasses.replace(request, parameters=parameters)
+    def backward(fixed: tuple[Request, Operands], cotangents: Operands) -> Operands:
+        """A statistic has its gradient written out, and the fastest back end can add that up."""
+        assert isinstance(summand, Statistic)
+        request, operands = fixed
+        parameters = operands.rows._replace(operands=cotangents.rows[: summand.num_smooth_terms])
+        by_alpha, *by_floor = totals(
+            implementation,
+            Gradient(summand, in_floor),
+            dataclasses.replace(request, parameters=parameters),
+        )
+        return Operands(Parameters(by_alpha if in_alpha else None, *(by_floor or [None])))
+
+    moved = _tangent(
+        Step(step),
+        lax.stop_gradient(request),
+        Operands(request.parameters.expanded()),
+        Operands(changes),
+        like=Operands(value),
+        backward=backward if isinstance(summand, Statistic) else None,
     )
-    if floor is not None:
-        floor = by_floor[0].sum(axis=0, keepdims=True) if len(floor) == 1 else by_floor[0]
-    nothing = jax.tree.map(lambda _: None, request)
-    return (dataclasses.replace(nothing, parameters=Parameters(by_alpha, floor)),)
+    return value, moved.rows
 
 
-totals.defvjp(_totals_forward, _totals_backward)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def sums(step: Step, request: Request, operands: Operands) -> Operands:
+    """`streaming.sums`. Only the operands have derivatives, so they include α and the floor."""
+    return streaming.sums(step, request, operands)
+
+
+@functools.partial(sums.defjvp, symbolic_zeros=True)
+def _sums_jvp(
+    step: Step, primals: tuple[Request, Operands], tangents: tuple[Request, Operands]
+) -> tuple[Operands, Operands]:
+    value = sums(step, *primals)
+    return value, _tangent(step, *primals, _drop_zeros(tangents[1]), like=value)
+
+
+def _tangent(
+    step: Step,
+    request: Request,
+    operands: Operands,
+    changes: Operands,
+    *,
+    like: Operands,
+    backward: _Backward | None = None,
+) -> Operands:
+    """The change in `sums`. `changes` has `None` in place of each operand that stays fixed."""
+    is_moving = jax.tree.map(lambda _, change: change is not None, operands, changes)
+
+    def of_moving(piece: Piece, operands: Operands) -> tuple[Callable, Operands]:
+        def function(moving: Operands) -> Operands:
+            merged = jax.tree.map(lambda old, new: old if new is None else new, operands, moving)
+            return step.function(piece, merged)
+
+        return function, jax.tree.map(lambda x, moves: x if moves else None, operands, is_moving)
+
+    def push(function: Callable, moving: Operands, changes: Operands) -> Operands:
+        return jax.jvp(function, (moving,), (changes,))[1]
+
+    def pull(function: Callable, moving: Operands, cotangents: Operands) -> Operands:
+        return jax.vjp(function, moving)[1](cotangents)[0]
+
+    def add_up(derive: Callable, fixed: tuple[Request, Operands], vectors: Operands) -> Operands:
+        def derived(piece: Piece, pairs: Operands) -> Operands:
+            operands, vectors = map(Operands._make, zip(*pairs, strict=True))
+            return derive(*of_moving(piece, operands), vectors)
+
+        request, operands = fixed
+        pairs = Operands._make(zip(operands, vectors, strict=True))
+        return sums(Step(derived, step.width), request, pairs)
+
+    forward, backward = functools.partial(add_up, push), backward or functools.partial(add_up, pull)
+    return linear(forward, backward, (request, operands), changes, like=like)
+
+
+def _reusing_trace(backend: Callable, static: tuple[int, ...], *arguments: Any) -> Any:
+    """Call a back end. JAX asks for its value a second time when it differentiates a `jit`."""
+    with full_precision():  # a part of the cache's key, which must be the same both times
+        return jax.jit(backend, static_argnums=static, inline=True)(*arguments)
+
+
+def _drop_zeros(tangents: Any) -> Any:
+    """Put `None` for the tangent of each value that is constant, or not a float."""
+    return jax.tree.map(
+        lambda x: None if isinstance(x, SymbolicZero) or x.dtype == jax.dtypes.float0 else x,
+        tangents,
+    )

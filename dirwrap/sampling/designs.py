@@ -16,16 +16,22 @@ from dirwrap.sampling.tile import Pair, Tile
 
 
 class Independent(NamedTuple):
-    """Draw `m` hashes the component's counter and `m`."""
+    """Draw `m` hashes the component's counter and `m`, or with a `stride`, a later counter."""
 
     seed: bits.Seed
     counter: Array
+    stride: int | None = None
 
     def words(self, tile: Tile, index: Array) -> Pair:
         """The two words of these draws. Call the result to get them."""
-        return tile.stage_words(
-            lambda: bits.philox(self.seed, self.counter, index, using=tile.using)
-        )
+
+        def hashed() -> tuple[Array, Array]:
+            if self.stride is None:
+                return bits.philox(self.seed, self.counter, index, using=tile.using)
+            later = self.counter + index * self.stride
+            return bits.philox(self.seed, later, 0 * later, using=tile.using)
+
+        return tile.stage_words(hashed)
 
     def gap(self, second_word: Array) -> Array:
         """The distance of a draw's second uniform from 1."""
@@ -64,7 +70,7 @@ def source(
     For a lattice, `positions()` places each of the two words among the coordinates of its row. The
     first few positions get the best generators, and no two words of a row may share one of those.
     """
-    hashed = Independent(request.seed, counter)
+    hashed = Independent(request.seed, counter, request.stride)
     if request.design == "independent" or not lattice.is_worthwhile(request.num_samples):
         return hashed
     shifts, choices = (hashed.words(tile, jnp.uint32(index))() for index in range(2))

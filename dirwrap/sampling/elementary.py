@@ -4,7 +4,7 @@ They skip the special cases that a draw never meets, which makes them about thre
 as XLA's on a CPU. They have no derivatives: the sampler supplies its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ _BITS_OF_SQRT_HALF = 0x3F3504F3
 # Adding this rounds a small float to an integer, which then sits in the sum's low bits.
 _ROUNDER, _BITS_OF_ROUNDER = 1.5 * 2**23, 0x4B400000
 
+Table = Sequence[Sequence[float]]
+
 
 def polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
     """Evaluate, lowest power first. Even and odd powers form two chains that a core overlaps."""
@@ -28,6 +30,17 @@ def polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
         return terms[0] if len(terms) == 1 else terms[0] + square * horner(terms[1:])
 
     return horner(coefficients[0::2]) + x * horner(coefficients[1::2])
+
+
+def polynomials(table: Table, x: Array, factor: Array) -> Iterable[Array]:
+    """`factor` times the polynomial of each row of the table."""
+    return tuple(factor * polynomial(row, x) for row in table)
+
+
+def stacked_polynomials(table: Table, x: Array, factor: Array) -> Iterable[Array]:
+    """The same as one array, for which XLA compiles one loop instead of one for each row."""
+    columns = np.array(table, np.float32).T.reshape(-1, len(table), *[1] * x.ndim)
+    return factor[None] * polynomial(list(columns), x[None])
 
 
 def log2(x: Array) -> Array:
@@ -78,6 +91,7 @@ class Instructions(NamedTuple):
     sqrt: Callable[[Array], Array] = jnp.sqrt
     rough_log2: Callable[[Array], Array] = log2  # near 1, only its absolute error need be small
     exp2: Callable[[Array], Array] = exp2
+    polynomials: Callable[[Table, Array, Array], Iterable[Array]] = polynomials
 
 
 PORTABLE = Instructions()

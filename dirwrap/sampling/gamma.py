@@ -11,6 +11,7 @@ Logarithms are in base 2 throughout.
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -27,13 +28,14 @@ SMALLEST_SHAPE = 0.45
 
 # Below these, log(u₂) / α and its derivative in α would overflow float32.
 SMALLEST_ALPHA = 1e-36
-_SMALLEST_SLOPED_ALPHA = 1e-15
+SMALLEST_SLOPED_ALPHA = 1e-15
 
 
 class Coefficients(NamedTuple):
     """The part of a variate that depends on α alone. A variate is linear in it."""
 
-    quantile: tuple[Array, ...]
+    constant: Array
+    powers: Iterable[Array]  # of the deviate, from the first on
     log_uniform: Array
 
 
@@ -49,27 +51,31 @@ def is_boosted(alpha: Array) -> Array:
     return (alpha > 0) & (alpha < SMALLEST_SHAPE)
 
 
-def coefficients(alpha: Array, unit: Array) -> Coefficients:
+def coefficients(
+    alpha: Array, unit: Array | float, *, using: Instructions = PORTABLE
+) -> Coefficients:
     """Those of `log2(Gamma(alpha) / unit)`: minus infinity for α = 0, and NaN for α < 0."""
     shape = _shape(alpha)
     scale = lax.rsqrt(shape)
-    first, *rest = (scale * polynomial(row, scale) for row in QUANTILE)
-    first += LOG2_E * jnp.log(shape / unit)
+    first = scale * polynomial(QUANTILE[0], scale) + LOG2_E * jnp.log(shape / unit)
+    rest = using.polynomials(QUANTILE[1:], scale, scale)
     first = jnp.where(alpha > 0, first, jnp.where(alpha == 0, -jnp.inf, jnp.nan))
     inverse = 1 / jnp.maximum(alpha, SMALLEST_ALPHA)
-    return Coefficients((first, *rest), jnp.where(is_boosted(alpha), inverse, 0))
+    return Coefficients(first, rest, jnp.where(is_boosted(alpha), inverse, 0))
 
 
-def slope_coefficients(alpha: Array) -> Coefficients:
+def slope_coefficients(alpha: Array, *, using: Instructions = PORTABLE) -> Coefficients:
     """Those of the derivative of `log2(Gamma(alpha))` in α, at fixed noise."""
     # Written out, because Mosaic GPU cannot lower the sums that `jax.jvp` makes.
     shape = _shape(alpha)
     scale = lax.rsqrt(shape)
-    derivatives = ([(power + 1) * c for power, c in enumerate(row)] for row in QUANTILE)
-    first, *rest = (-0.5 * scale**3 * polynomial(row, scale) for row in derivatives)
-    inverse = 1 / jnp.maximum(alpha, _SMALLEST_SLOPED_ALPHA)
+    derivatives = [[(power + 1) * c for power, c in enumerate(row)] for row in QUANTILE]
+    factor = -0.5 * scale**3
+    first = factor * polynomial(derivatives[0], scale) + LOG2_E / shape
+    rest = using.polynomials(derivatives[1:], scale, factor)
+    inverse = 1 / jnp.maximum(alpha, SMALLEST_SLOPED_ALPHA)
     last = jnp.where(is_boosted(alpha), -inverse * inverse, 0)
-    return Coefficients((first + LOG2_E / shape, *rest), last)
+    return Coefficients(first, rest, last)
 
 
 def _shape(alpha: Array) -> Array:
@@ -95,5 +101,5 @@ def noise(first_word: Array, second_word: Array) -> Noise:
 
 def evaluate(coefficients: Coefficients, noise: Noise) -> Array:
     """The variate that `coefficients` describe."""
-    quantile = polynomial(coefficients.quantile, noise.deviate)
+    quantile = polynomial((coefficients.constant, *coefficients.powers), noise.deviate)
     return quantile + noise.log_uniform * coefficients.log_uniform

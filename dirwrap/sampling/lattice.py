@@ -69,15 +69,22 @@ def step(
     A row's searched generators are all multiplied by a random one. That keeps the row's points
     and changes their order, so that two rows are not tied together draw by draw.
     """
+    whole, fraction = divmod(2**64 // num_points, 2**32)
 
-    def product(generator: Array, factor: int) -> Array:
-        whole, fraction = divmod(2**64 * factor // num_points, 2**32)
-        return generator * np.uint32(whole) + bits.scale(generator, fraction, using=using)
+    def over_points(generator: Array) -> tuple[Array, Array]:
+        """The first 32 binary places of `generator / M`, and the next 32."""
+        first = generator * np.uint32(whole) + bits.scale(generator, fraction, using=using)
+        return first, generator * np.uint32(fraction)
 
-    chosen = product(_random_generator(num_points, own_word, using), 1)
-    order = _random_generator(num_points, row_word, using)
-    for index, searched in enumerate(searched_generators(num_points)):
-        chosen = jnp.where(position == index, product(order, searched), chosen)
+    chosen, _ = over_points(_random_generator(num_points, own_word, using))
+    if generators := searched_generators(num_points):
+        searched = 0 * chosen
+        for index, generator in enumerate(generators):
+            searched = jnp.where(position == index, np.uint32(generator), searched)
+        high, low = over_points(_random_generator(num_points, row_word, using))
+        # A searched generator has 16 bits at most, so the low places' carry cannot overflow.
+        ordered = high * searched + (((low >> 16) * searched) >> 16)
+        chosen = jnp.where(position < len(generators), ordered, chosen)
     return chosen | 1  # an odd step never repeats a word, however many points there are
 
 

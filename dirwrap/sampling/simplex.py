@@ -6,13 +6,13 @@ Mosaic GPU and Pallas TPU all lower, and reach the class axis through a `Tile`.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from dirwrap.sampling import bits, designs, gamma, lattice
-from dirwrap.sampling.elementary import log2_complement
+from dirwrap.sampling.elementary import log2, log2_complement
 from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.tile import Tile
 
@@ -20,7 +20,9 @@ _MOST_LEADERS = 10
 # A row whose α are all below this is scaled up to it. That leaves its classes their shares of the
 # corners, on which all its draws land, and leaves ten digits above `gamma.SMALLEST_ALPHA`.
 _SMALLEST_LARGEST_ALPHA = 1e10 * gamma.SMALLEST_ALPHA
-_SMALLEST_NORMAL = 2.0**-126
+SMALLEST_NORMAL = 2.0**-126
+
+Field = Literal["point", "log_point", "log_gamma"]  # those of a `Draw` that can be stored
 
 
 class Components(NamedTuple):
@@ -31,16 +33,20 @@ class Components(NamedTuple):
     slope: Callable[[], gamma.Coefficients] | None
     floor: Array | None
     any_boosted: Array | bool
+    to_natural: Array | float  # turns the variates' logarithms into natural ones, at the true α
 
 
 class Draw(NamedTuple):
-    """A point on the simplex, with the steps that led to it. Logarithms are in base 2."""
+    """A point on the simplex, with the steps that led to it. XLA drops those that nobody reads."""
 
     point: Array
-    log_gamma: Array  # floored, and less a constant for each row
-    largest: Array  # of `log_gamma`, over the classes
-    total: Array  # of `2**(log_gamma - largest)`, over the classes
-    slopes: tuple[Array, ...] = ()  # of the natural log-gamma, in α and in the floor if any
+    log_point: Array
+    log_gamma: Array  # floored, and in units of the row's largest α plus 1
+    variates: Array  # the same in base 2, and at the α that `components` has scaled
+    largest: Array  # of `variates`, over the classes
+    noise: gamma.Noise
+    above: Array | None  # 1 where a variate clears its floor, and 0 elsewhere
+    slopes: tuple[Array, ...] = ()  # of `log_gamma`, in α and in the floor if any
 
 
 def components(
@@ -52,8 +58,9 @@ def components(
     """
     num_samples, _, num_classes = request.shape
     largest = tile.stage(lambda: tile.class_max(own.alpha))
-    shortfall = _SMALLEST_LARGEST_ALPHA / jnp.maximum(largest, _SMALLEST_NORMAL)
-    alpha = tile.stage(lambda: own.alpha * jnp.maximum(shortfall, 1))
+    shortfall = _SMALLEST_LARGEST_ALPHA / jnp.maximum(largest, SMALLEST_NORMAL)
+    factor = jnp.maximum(shortfall, 1)
+    alpha = tile.stage(lambda: own.alpha * factor)
     # Measuring a row in units of its largest α keeps the digits in which large variates differ.
     unit = largest + 1
     floor = None if own.log_floor is None else gamma.LOG2_E * (own.log_floor - jnp.log(unit))
@@ -61,9 +68,14 @@ def components(
     row += request.first_row
     positions = functools.partial(_lattice_positions, tile, alpha, column, num_samples, num_classes)
     source = designs.source(tile, request, row, row * num_classes + column, positions)
-    variate = tile.share(lambda: gamma.coefficients(alpha, unit))
-    slope = tile.share(lambda: gamma.slope_coefficients(alpha)) if sloped else None
-    return Components(source, variate, slope, floor, tile.anywhere(gamma.is_boosted(alpha)))
+    variate = tile.share(lambda: gamma.coefficients(alpha, unit, using=tile.using))
+    slope = (
+        tile.share(lambda: gamma.slope_coefficients(alpha, using=tile.using)) if sloped else None
+    )
+    any_boosted = tile.anywhere(gamma.is_boosted(alpha))
+    # Scaling a tiny α divides its logarithms by the same factor, unless a floor has replaced them.
+    to_natural = (factor if floor is None else 1) * (1 / gamma.LOG2_E)
+    return Components(source, variate, slope, floor, any_boosted, to_natural)
 
 
 def _lattice_positions(
@@ -111,22 +123,28 @@ def draw(tile: Tile, parts: Components, index: Array) -> Draw:
         variate = gamma.evaluate(parts.variate(), noise)
         return variate if parts.floor is None else jnp.maximum(variate, parts.floor)
 
-    log_gamma = tile.stage(floored)
-    largest = tile.class_max(log_gamma)
-    weight = tile.stage(lambda: tile.using.exp2(log_gamma - largest))
+    variates = tile.stage(floored)
+    largest = tile.class_max(variates)
+    weight = tile.stage(lambda: tile.using.exp2(variates - largest))
     total = tile.class_sum(weight)
-    slopes: tuple[Array, ...] = ()
-    if parts.slope:
-        slope = gamma.evaluate(parts.slope(), noise) * (1 / gamma.LOG2_E)
-        slopes = _floored_slopes(slope, log_gamma, parts.floor)
-    return Draw(weight * (1 / total), log_gamma, largest, total, slopes)
+    # One logarithm serves all of a draw's classes. The product restores a NaN, which `log2` loses.
+    log_total = tile.stage(lambda: (log2(total) + 0 * total) * (1 / gamma.LOG2_E))
+    result = Draw(
+        point=weight * (1 / total),
+        log_point=(variates - largest) * parts.to_natural - log_total,
+        log_gamma=variates * parts.to_natural,
+        variates=variates,
+        largest=largest,
+        noise=noise,
+        above=None if parts.floor is None else (variates > parts.floor).astype(jnp.float32),
+    )
+    return result._replace(slopes=slopes(parts.slope(), result)) if parts.slope else result
 
 
-def _floored_slopes(slope: Array, log_gamma: Array, floor: Array | None) -> tuple[Array, ...]:
-    if floor is None:
-        return (slope,)
-    above = (log_gamma > floor).astype(jnp.float32)
-    return slope * above, 1 - above
+def slopes(coefficients: gamma.Coefficients, draw: Draw) -> tuple[Array, ...]:
+    """`draw.slopes`, from the `slope_coefficients` of its α."""
+    slope = gamma.evaluate(coefficients, draw.noise) * (1 / gamma.LOG2_E)
+    return (slope,) if draw.above is None else (slope * draw.above, 1 - draw.above)
 
 
 def softmax_derivative(tile: Tile, point: Array, vector: Array) -> Array:

@@ -36,10 +36,10 @@ class Summand(abc.ABC):
         """The terms of a tile of draws. `operands` are the request's, cut to the tile."""
 
     @property
-    def from_points_and_votes(self) -> Callable[[Array, Array], Terms] | None:
-        """How the summed terms follow from the summed draws and votes, if they do.
+    def from_scores(self) -> Callable[[Array, Array, Array], Terms] | None:
+        """How the summed terms follow from the three sums of `Scores`, if they do.
 
-        Sticks give those two sums without ever forming a draw, so they serve only such summands.
+        Sticks give those sums without ever forming a draw, so they serve only such summands.
         """
         return None
 
@@ -85,27 +85,41 @@ class Gradient(Summand):
 
 @dataclasses.dataclass(frozen=True)
 class Point(Statistic):
-    """The draw itself and, `with_vote`, its vote for its largest class. Tied classes share it."""
+    """The draw itself."""
 
-    with_vote: bool = False
-
-    @property
-    def num_terms(self) -> int:
-        return 1 + self.with_vote
+    num_terms = 1
 
     @property
-    def num_smooth_terms(self) -> int:
-        return 1
-
-    @property
-    def from_points_and_votes(self) -> Callable[[Array, Array], Terms]:
-        return lambda *sums: sums[: self.num_terms]
+    def from_scores(self) -> Callable[[Array, Array, Array], Terms]:
+        return lambda *sums: sums[:1]
 
     def terms(self, tile: Tile, draw: Draw, operands: Terms) -> Terms:
-        if not self.with_vote:
-            return (draw.point,)
-        wins = tile.stage(lambda: (draw.log_gamma == draw.largest).astype(jnp.float32))
-        return draw.point, wins * (1 / tile.class_sum(wins))
+        return (draw.point,)
 
     def pullback(self, tile: Tile, draw: Draw, cotangents: Terms) -> Array:
         return softmax_derivative(tile, draw.point, cotangents[0])
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores(Statistic):
+    """The draw, terms that sum to its entropy, and its vote, which its largest classes share."""
+
+    num_terms = 3
+    num_smooth_terms = 2
+
+    @property
+    def from_scores(self) -> Callable[[Array, Array, Array], Terms]:
+        return lambda *sums: sums
+
+    def terms(self, tile: Tile, draw: Draw, operands: Terms) -> Terms:
+        wins = tile.stage(lambda: (draw.variates == draw.largest).astype(jnp.float32))
+        return draw.point, draw.point * _surprise(draw), wins * (1 / tile.class_sum(wins))
+
+    def pullback(self, tile: Tile, draw: Draw, cotangents: Terms) -> Array:
+        by_point = cotangents[0] + cotangents[1] * (_surprise(draw) - 1)
+        return softmax_derivative(tile, draw.point, by_point)
+
+
+def _surprise(draw: Draw) -> Array:
+    """`-log(point)`, kept finite where the point is 0."""
+    return jnp.minimum(-draw.log_point, 100)

@@ -31,7 +31,7 @@ class Tile(Protocol):
     def class_sum(self, x: Array) -> Array:
         """The sum over classes, in a shape that broadcasts against `x`."""
 
-    def stage(self, compute: Callable[[], Array]) -> Array:
+    def stage(self, compute: Callable[[], T]) -> T:
         """Return `compute()`, which is read several times and must be worked out only once."""
 
     def stage_words(self, compute: Pair) -> Pair:

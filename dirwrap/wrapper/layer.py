@@ -11,7 +11,7 @@ from dirwrap._checks import InputError
 from dirwrap._jit import wide_jit
 from dirwrap._mesh import rows_follow
 from dirwrap.sampling.api import PAPER_LOG_FLOOR, dirichlet_mean
-from dirwrap.sampling.request import Design
+from dirwrap.sampling.request import Design, result_dtype
 
 # Keeps the loss finite where neither the black box nor a single draw gives the label any mass.
 _SMALLEST_MEAN = 1e-12
@@ -30,7 +30,7 @@ def closed_form(beta: Array, p: Array, log_floor: Array | None) -> tuple[Array, 
     log_floor = _floor_rows(log_floor, p)
     log_w = beta[:, None] * jnp.minimum(jax.nn.logsumexp(log_floor, axis=1, keepdims=True), 0)
     unfloored, w = -jnp.expm1(log_w) * p, jnp.exp(log_w)
-    highest = log_floor == log_floor.max(axis=1, keepdims=True)
+    highest = (log_floor == log_floor.max(axis=1, keepdims=True)).astype(w.dtype)
     return (
         unfloored + w * jax.nn.softmax(log_floor),
         unfloored + w * highest / highest.sum(axis=1, keepdims=True),
@@ -39,7 +39,7 @@ def closed_form(beta: Array, p: Array, log_floor: Array | None) -> tuple[Array, 
 
 def _floor_rows(log_floor: Array, p: Array) -> Array:
     """`[N, C]`, or `[1, C]` if all rows share it. XLA would take seconds to fold `N` copies."""
-    return jnp.broadcast_to(log_floor, jnp.broadcast_shapes(log_floor.shape, p[:1].shape))
+    return jnp.broadcast_to(log_floor, jnp.broadcast_shapes(log_floor.shape, (1, p.shape[1])))
 
 
 def _sampled_mean(
@@ -55,7 +55,7 @@ def _sampled_mean(
     """
     log_floor = _floor_rows(log_floor, p)
     height = jax.nn.logsumexp(jax.lax.stop_gradient(log_floor), axis=1, keepdims=True)
-    lift = jnp.clip(_LIFTED_LOG_FLOOR - height, 0, jnp.finfo(jnp.float32).max)
+    lift = jnp.clip(_LIFTED_LOG_FLOOR - height, 0, float(jnp.finfo(jnp.float32).max))
     lifted = dirichlet_mean(
         key, beta[:, None] * p, num_samples, log_floor=log_floor + lift, design=design
     )
@@ -82,15 +82,18 @@ def wrapper_loss(
 
     `mean` is the mean draw of the floored `Dirichlet(β·p)`. An out-of-distribution row takes
     `KL(uniform ‖ mean)` in place of the first term. As in the authors' code, the penalty is taken
-    row by row and Eq. 7's `1/C` is dropped.
+    row by row and Eq. 7's `1/C` is dropped. Soft labels take the cross-entropy,
+    `-Σ label·log(mean)`. It has first and second derivatives, in both modes.
 
     Args:
         key: A JAX random key. The closed form ignores it.
-        beta: `[N]`; positive. Start a network between 1e-4 and 1e-1, where β has an effect.
-        predictions: `[N, C]` probabilities, or `[N]` classes together with `num_classes`.
-        labels: `[N]` classes. One out of range gives NaN, unless its row is out of distribution.
-        in_distribution: `[N]` booleans. `None` means every row.
-        log_floor: Broadcasts to `[N, C]`, and may be learned. Without a floor the mean is `p`.
+        beta: `[*batch]`; positive. Start a network between 1e-4 and 1e-1, where β has an effect.
+        predictions: `[*batch, C]` probabilities, or `[*batch]` classes together with `num_classes`.
+        labels: `[*batch]` classes, or `[*batch, C]` probabilities. A class out of range, or
+            probabilities that are negative or all 0, give NaN unless the row is out of
+            distribution.
+        in_distribution: `[*batch]` booleans. `None` means every row.
+        log_floor: Broadcasts to `[*batch, C]`, and may be learned. Without a floor the mean is `p`.
         num_samples: The number of draws, or `None` for the closed form. Static under `jit`.
         design: `"lattice"`, or `"independent"` for noisier, independent draws. Static under `jit`.
         penalty: The paper's λ.
@@ -102,29 +105,43 @@ def wrapper_loss(
         >>> print(loss.round(2))
         [0.7 2.3]
     """
-    beta, labels = jnp.asarray(beta, jnp.float32), jnp.asarray(labels)
-    p = as_probabilities(predictions, num_classes)
-    inside = jnp.ones(len(p), bool) if in_distribution is None else jnp.asarray(in_distribution)
-    for name, vector in {"beta": beta, "labels": labels, "in_distribution": inside}.items():
-        if vector.shape != (len(p),):
-            raise InputError(f"{name} has shape {vector.shape}; give one value a row, ({len(p)},).")
+    beta, predictions, labels = map(jnp.asarray, (beta, predictions, labels))
+    dtype = result_dtype(beta)
+    is_hard = predictions.shape == beta.shape
+    if is_hard and num_classes is None:
+        raise InputError(
+            f"predictions has shape {predictions.shape}, as beta has; give [rows, classes] "
+            "probabilities, or [rows] classes together with num_classes."
+        )
+    p = jax.nn.one_hot(predictions, num_classes) if is_hard and num_classes else predictions
+    batch, classes = p.shape[:-1], p.shape[-1]
+    inside = jnp.asarray(jnp.ones(batch) if in_distribution is None else in_distribution, bool)
+    is_soft = labels.shape == p.shape
+    for name, array in {"beta": beta, "labels": labels, "in_distribution": inside}.items():
+        if array.shape != batch and not (name == "labels" and is_soft):
+            raise InputError(f"{name} has shape {array.shape}; give one value a row, {batch}.")
 
-    floor = None if log_floor is None else jnp.asarray(log_floor, jnp.float32)
+    floor = None if log_floor is None else jnp.asarray(log_floor, dtype)
+    if floor is not None and floor.ndim > 1:
+        floor = jnp.broadcast_to(floor, p.shape).reshape(-1, classes)
+    beta, inside = beta.ravel().astype(dtype), inside.ravel()
+    p = p.reshape(-1, classes).astype(dtype)
     if num_samples is None or floor is None:
         mean, _ = closed_form(beta, p, floor)
     else:
         mean = _sampled_mean(key, beta, p, floor, num_samples, design)
-    classes = p.shape[1]
-    target = targets(labels, inside, classes)
+    labels = labels.reshape(p.shape).astype(dtype) if is_soft else labels.ravel()
+    target = targets(labels, inside, classes).astype(dtype)
     cross_entropy = -jnp.sum(target * jnp.log(mean + _SMALLEST_MEAN), axis=1)
     loss = cross_entropy - jnp.where(inside, 0, math.log(classes)) + penalty * beta
-    return jnp.where(target.any(axis=1), loss, jnp.nan)
+    is_valid = (target.min(axis=1) >= 0) & (target.max(axis=1) > 0)
+    return jnp.where(is_valid, loss, jnp.nan).reshape(batch)
 
 
 def targets(labels: Array, in_distribution: Array, num_classes: int) -> Array:
-    """What the mean should be: one-hot at the label, or uniform out of distribution."""
-    one_hot = jax.nn.one_hot(labels, num_classes, dtype=jnp.float32)
-    return jnp.where(in_distribution[:, None], one_hot, 1 / num_classes)
+    """What the mean should be: the soft label, one-hot at a hard one, or uniform for an outlier."""
+    soft = labels if labels.ndim == 2 else jax.nn.one_hot(labels, num_classes, dtype=jnp.float32)
+    return jnp.where(in_distribution[:, None], soft, 1 / num_classes)
 
 
 def as_probabilities(predictions: ArrayLike, num_classes: int | None) -> Array:

@@ -119,3 +119,13 @@ def test_the_floor_spreads_a_one_hot_row(key, fused, classes, beta, top):
 def test_tied_classes_share_a_vote(key, fused):
     scores = fused.scores(key, 1e-4 * np.eye(3), DRAWS, log_floor=PAPER_LOG_FLOOR)
     np.testing.assert_allclose(scores.variation_ratio, 0.661, atol=2e-3)
+
+
+def test_expected_entropy_and_mutual_information(key, fused):
+    alpha = np.float64(np.r_[ALPHAS[:5], [[0.5, 2.0, 0.0]]])
+    mean = alpha / alpha.sum(axis=1, keepdims=True)
+    exact = special.digamma(alpha.sum(axis=1) + 1) - (mean * special.digamma(alpha + 1)).sum(axis=1)
+    scores = fused.scores(key, alpha, DRAWS)
+    np.testing.assert_allclose(scores.expected_entropy, exact, rtol=3e-3)
+    information = special.entr(mean).sum(axis=1) - exact
+    np.testing.assert_allclose(scores.mutual_information, information, rtol=3e-3)

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import integrate, stats
 
 import dirwrap
 from dirwrap import PAPER_LOG_FLOOR
@@ -22,16 +23,49 @@ def test_second_moment_and_its_derivative(key, differentiate):
     assert differentiate(moment)(1.0) == pytest.approx(-0.105, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("alpha", "num_samples", "transform"),
-    [([2, 3], 10_000, lambda f: f), ([2, 3], 10_000, jax.jit), ([0.3, 2, 3], 50_000, lambda f: f)],
-    ids=["eager", "jit", "boosted"],
-)
-def test_hessian_of_the_draws(key, alpha, num_samples, transform):
-    # From a few thousand draws on, XLA in jax 0.10 miscompiles this if it may fuse the tangent.
-    alpha = jnp.float32(np.array(alpha))
-    ours = transform(jax.hessian(lambda a: mean_of_draws(key, a, num_samples)[0]))(alpha)
-    np.testing.assert_allclose(ours, jax.hessian(lambda a: a[0] / a.sum())(alpha), atol=1e-3)
+def test_hessian_outside_jit(key):
+    # XLA in jax 0.10 miscompiles this from a few thousand draws on, if it may fuse the tangent.
+    def first_share(alpha):
+        return dirwrap.sample_dirichlet(key, alpha, 10_000)[:, 0].mean()
+
+    ours = jax.hessian(first_share)(jnp.array([2.0, 3.0]))
+    np.testing.assert_allclose(ours, [[-0.048, -0.008], [-0.008, 0.032]], atol=1e-3)
+
+
+@pytest.mark.parametrize("mean", [mean_of_draws, dirwrap.dirichlet_mean])
+def test_second_derivatives_count_the_draws_that_cross_the_floor(key, mean):
+    # The second class always lies on the floor, so the first's share is one integral.
+    def exact(alpha, floor):
+        log_gamma = stats.loggamma(alpha)
+        return (
+            0.5
+            + integrate.quad(lambda y: log_gamma.sf(floor + y) * stats.logistic.pdf(y), 0, 30)[0]
+        )
+
+    def exact_hessian(point):
+        steps = np.diag([point[0] / 100, 0.01])
+        corners = [(s, t) for s in (1, -1) for t in (1, -1)]
+        sums = [
+            [sum(s * t * exact(*(point + s * u + t * v)) for s, t in corners) for u in steps]
+            for v in steps
+        ]
+        return sums / np.outer(2 * steps.sum(0), 2 * steps.sum(0))
+
+    @jax.jit
+    @jax.hessian
+    def hessian(point):
+        return mean(key, point[0] * jnp.array([1.0, 0.0]), 400_000, log_floor=point[1])[0]
+
+    for point in np.array([[0.05, -8.0], [0.3, -0.5], [1.5, 0.0]]):
+        np.testing.assert_allclose(hessian(point), exact_hessian(point), rtol=0.03, atol=3e-4)
+
+
+def test_reverse_mode_differentiates_either_mode_again(key):
+    def first_share(a):
+        return dirwrap.dirichlet_mean(key, jnp.array([a, 3.0]), 10_000)[0]
+
+    for inner in jax.grad, jax.jacfwd:
+        assert jax.jit(jax.grad(inner(first_share)))(2.0) == pytest.approx(-0.048, abs=3e-4)
 
 
 def test_jacobian_of_the_mean_is_analytic(key, fused):

@@ -87,7 +87,7 @@ def test_the_dtype_moves_neither_draws_nor_floor(key, dtype):
     expected_draws, expected_gradient = run(alpha)
     with jax.enable_x64(dtype == "float64"):
         draws, gradient = run(jnp.asarray(alpha, dtype))
-    assert draws.dtype == jnp.float32
+    assert draws.dtype == ("float64" if dtype == "float64" else "float32")
     np.testing.assert_allclose(draws, expected_draws, atol=1e-5)
     np.testing.assert_allclose(gradient, expected_gradient, rtol=0.01)
 
@@ -145,6 +145,18 @@ def test_a_lattice_works_inside_shard_map(key, classes):
 
     mapped = jax.shard_map(mean, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
     np.testing.assert_allclose(jax.jit(mapped)(alpha), mean(alpha), atol=1e-6)
+
+
+def test_an_export_for_any_number_of_rows_keeps_the_stream(key):
+    def both(alpha):
+        mean = dirwrap.dirichlet_expectation(key, jnp.sqrt, alpha, 2, design="independent")
+        return dirwrap.sample_dirichlet(key, alpha, 2), mean
+
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), jnp.float32)
+    alpha = jax.random.uniform(key, (150, 3)) + 0.5  # more than two blocks
+    draws, mean = jax.export.export(jax.jit(both))(rows).call(alpha)
+    np.testing.assert_allclose(draws, dirwrap.sample_dirichlet(key, alpha, 2), atol=1e-6)
+    np.testing.assert_allclose(mean, np.sqrt(draws).mean(axis=0), atol=1e-6)
 
 
 def test_a_concentration_does_not_change_another_rows_draws(key):

@@ -1,5 +1,6 @@
 """The kernels against XLA: on their own hardware where it is present, and interpreted elsewhere."""
 
+import dataclasses
 import functools
 import os
 import subprocess
@@ -19,7 +20,7 @@ from dirwrap.sampling import backends
 from dirwrap.sampling.backends import gpu, gpu_plan, kernel, tpu
 from dirwrap.sampling.elementary import PORTABLE
 from dirwrap.sampling.request import Parameters, Request
-from dirwrap.sampling.statistics import Gradient, Point
+from dirwrap.sampling.statistics import Gradient, Point, Scores
 
 KERNELS = {"mosaic_gpu": "cuda", "mosaic_tpu": "tpu"}
 
@@ -74,7 +75,7 @@ def random_request(key, shape, design, *, floored, sloped=False):
     return Request(
         seed=tuple(jax.random.bits(key, (2,))),
         first_row=jnp.uint32(2**31 // classes - 1),  # the counter crosses int32's limit
-        parameters=Parameters(alpha, -3 * floor if floored else None, (cotangent,) * sloped),
+        parameters=Parameters(alpha, -3 * floor if floored else None, (cotangent, floor) * sloped),
         num_samples=num_samples,
         design=design,
     )
@@ -84,9 +85,9 @@ def random_request(key, shape, design, *, floored, sloped=False):
     ("summand", "shape", "design", "floored"),
     [
         (Point(), (1, 301, 3), "independent", False),
-        (Point(with_vote=True), (70_001, 2, 2), "lattice", True),
-        (Point(with_vote=True), (21, 5, 1001), "lattice", False),
-        (Gradient(Point(), in_floor=True), (36, 131, 11), "lattice", True),
+        (Scores(), (70_001, 2, 2), "lattice", True),
+        (Scores(), (21, 5, 1001), "lattice", False),
+        (Gradient(Scores(), in_floor=True), (36, 131, 11), "lattice", True),
         (Gradient(Point(), in_floor=False), (301, 3, 100), "independent", False),
     ],
 )
@@ -101,20 +102,24 @@ def test_kernels_sum_the_same_stream(key, name, summand, shape, design, floored)
 
 @pytest.mark.parametrize("name", ["mosaic_gpu"], indirect=True)
 @pytest.mark.parametrize(
-    ("shape", "kept", "design"),
+    ("shape", "kept", "design", "field", "stride"),
     [
-        ((1, 301, 3), 3, "independent"),
-        ((37, 131, 2), 1, "independent"),
-        ((1001, 2, 11), 11, "lattice"),
-        ((5, 3, 1001), 1001, "independent"),
+        ((1, 301, 3), 3, "independent", "log_point", None),
+        ((37, 131, 2), 1, "independent", "point", None),
+        ((37, 131, 1), 1, "independent", "log_gamma", 131),
+        ((1001, 2, 11), 11, "lattice", "point", None),
+        ((5, 3, 1001), 1001, "independent", "point", None),
     ],
 )
-def test_the_gpu_kernel_stores_the_same_stream(key, name, shape, kept, design):
-    request = random_request(key, shape, design, floored=kept > 1)
-    ours, expected = (
-        jax.jit(backends.draws, static_argnums=(0, 2))(one, request, kept) for one in (name, "xla")
+def test_the_gpu_kernel_stores_the_same_stream(key, name, shape, kept, design, field, stride):
+    request = dataclasses.replace(
+        random_request(key, shape, design, floored=kept > 1), stride=stride
     )
-    np.testing.assert_allclose(ours, expected, atol=1e-5)
+    ours, expected = (
+        jax.jit(backends.draws, static_argnums=(0, 2, 3))(one, request, kept, field)
+        for one in (name, "xla")
+    )
+    np.testing.assert_allclose(ours, expected, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("factor", [2, 0xFFFF, 0xD256D193, 2**32 - 1])

@@ -4,14 +4,24 @@ import dataclasses
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import dirwrap
-from benchmarks.entropy import Entropy
 from dirwrap.sampling import api
+from dirwrap.sampling.simplex import softmax_derivative
 from dirwrap.sampling.statistics import Statistic
+
+
+@dataclasses.dataclass(frozen=True)
+class Cube(Statistic):
+    num_terms = 1
+
+    def terms(self, tile, draw, operands):
+        return (draw.point**3,)
+
+    def pullback(self, tile, draw, cotangents):
+        return softmax_derivative(tile, draw.point, cotangents[0] * 3 * draw.point**2)
 
 
 def test_a_new_statistic_has_its_own_gradient(key, implementation):
@@ -19,11 +29,11 @@ def test_a_new_statistic_has_its_own_gradient(key, implementation):
 
     def fused(alpha, floor):
         options = {"log_floor": floor, "implementation": implementation}
-        return (weights * api.average(Entropy(), key, alpha, 50, **options)[0]).sum()
+        return (weights * api.average(Cube(), key, alpha, 50, **options)[0]).sum()
 
     def stored(alpha, floor):
         draws = dirwrap.sample_dirichlet(key, alpha, 50, log_floor=floor, design="lattice")
-        return -(weights * (draws * jnp.log(draws)).mean(axis=0)).sum()
+        return (weights * (draws**3).mean(axis=0)).sum()
 
     ours, expected = (
         jax.jit(jax.value_and_grad(f, (0, 1)))(alpha, -3 * floor) for f in (fused, stored)
@@ -33,7 +43,7 @@ def test_a_new_statistic_has_its_own_gradient(key, implementation):
 
 def test_sticks_leave_a_statistic_that_they_cannot_give_to_gamma_draws(key):
     sticks, xla = (
-        api.average(Entropy(), key, np.full(3, 0.1), 5, implementation=name)
+        api.average(Cube(), key, np.full(3, 0.1), 5, implementation=name)
         for name in ("sticks", "xla")
     )
     np.testing.assert_array_equal(sticks, xla)

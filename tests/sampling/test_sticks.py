@@ -40,6 +40,7 @@ def test_scores_match_those_of_gamma_draws(key, log_floor):
     )
     np.testing.assert_allclose(ours.mean, theirs.mean, atol=0.008)
     np.testing.assert_allclose(ours.variation_ratio, theirs.variation_ratio, atol=0.008)
+    np.testing.assert_allclose(ours.expected_entropy, theirs.expected_entropy, atol=0.004)
 
 
 def test_the_floor_spreads_a_one_hot_row_of_a_thousand_classes(key):

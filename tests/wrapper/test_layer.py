@@ -115,7 +115,9 @@ def test_loss_trains_a_users_own_encoder(key):
         def loss(params):
             return dirwrap.wrapper_loss(key, beta(params), p, labels, num_samples=256).mean()
 
-        updates, state = optimiser.update(jax.grad(loss)(params), state)
+        gradient = jax.grad(loss)(params)
+        with jax.numpy_dtype_promotion("standard"):  # Optax's Adam needs it
+            updates, state = optimiser.update(gradient, state)
         return optax.apply_updates(params, updates), state
 
     params = encoder.init(key, x)
@@ -123,3 +125,15 @@ def test_loss_trains_a_users_own_encoder(key):
     for step_key in jax.random.split(key, 60):
         params, state = step(step_key, params, state)
     assert dirwrap.error_auroc(-beta(params), p.argmax(axis=1) == labels) > 0.8
+
+
+def test_a_soft_label_mixes_the_losses_of_hard_ones(key):
+    p, beta = np.float32([0.7, 0.2, 0.1]), np.full((1, 3), 0.01)
+
+    def loss(labels):
+        return dirwrap.wrapper_loss(key, beta, np.tile(p, (1, 3, 1)), labels, num_samples=None)[0]
+
+    soft = np.array([[0.5, 0.3, 0.2], [0, 0, 0], [1.5, -0.5, 0]])
+    np.testing.assert_allclose(
+        loss(soft[None]), [soft[0] @ loss(np.arange(3)[None]), np.nan, np.nan], rtol=1e-6
+    )

@@ -19,6 +19,7 @@ from dirwrap.sampling.backends import sticks
 from dirwrap.sampling.backends.sharding import over_devices
 from dirwrap.sampling.backends.xla_tile import any_across_vmap, in_branch
 from dirwrap.sampling.request import Request
+from dirwrap.sampling.simplex import Field
 from dirwrap.sampling.statistics import Summand, Terms
 
 T = TypeVar("T")
@@ -44,9 +45,15 @@ def check(implementation: Implementation | None, *, stored: bool) -> None:
         raise ValueError(f"implementation={implementation!r} {reason}; use 'xla' or None.")
 
 
-def draws(implementation: Implementation | None, request: Request, kept: int) -> Array:
-    """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
-    return _run(implementation, lambda module, part: module.draws(part, kept), request, row_axis=1)
+def draws(
+    implementation: Implementation | None, request: Request, kept: int, field: Field = "point"
+) -> Array:
+    """A field of the first `kept` classes of all draws, `[num_samples, rows, kept]`."""
+
+    def call(module: ModuleType, part: Request) -> Array:
+        return module.draws(part, kept, field)
+
+    return _run(implementation, call, request, row_axis=1)
 
 
 def totals(implementation: Implementation | None, summand: Summand, request: Request) -> Terms:
@@ -56,7 +63,7 @@ def totals(implementation: Implementation | None, summand: Summand, request: Req
         return _run(name, lambda module, part: module.totals(summand, part), request)
 
     num_samples, _, num_classes = request.shape
-    served = summand.from_points_and_votes is not None
+    served = summand.from_scores is not None
     if implementation or not (served and sticks.might_pay(num_samples, num_classes)):
         return on(implementation)
     pays = sticks.pays(num_samples, request.parameters.alpha)

@@ -84,13 +84,13 @@ class _GpuTile(kernel.KernelTile):
         return plgpu.layout_cast(lax.broadcast_in_dim(x, self.shape, axes), self.layout)
 
 
-def draws(request: Request, kept: int) -> Array:
-    """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
+def draws(request: Request, kept: int, field: simplex.Field) -> Array:
+    """A field of the first `kept` classes of all draws, `[num_samples, rows, kept]`."""
     plan = gpu_plan.plan(Size(*request.shape), request.design, stored=True)
 
     def store_draws(stream: Stream, layout: Any, out_ref: Any) -> None:
         def store(_: None, first_draw: Array, draw: simplex.Draw) -> None:
-            _store_within(out_ref, (first_draw, stream.first_row), draw.point, layout)
+            _store_within(out_ref, (first_draw, stream.first_row), getattr(draw, field), layout)
 
         stream.fold(store, None)
 

@@ -59,7 +59,7 @@ class KernelTile(abc.ABC):
     def class_sum(self, x: Array) -> Array:
         return self.across_classes(jnp.sum, x)
 
-    def stage(self, compute: Callable[[], Array]) -> Array:
+    def stage(self, compute: Callable[[], T]) -> T:
         return compute()
 
     def stage_words(self, compute: Pair) -> Pair:

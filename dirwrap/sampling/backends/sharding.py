@@ -10,7 +10,7 @@ from jax import lax
 from jax.sharding import PartitionSpec as Spec
 
 from dirwrap import _mesh
-from dirwrap.sampling.request import Request
+from dirwrap.sampling.request import Request, planned_rows
 
 T = TypeVar("T")
 
@@ -19,6 +19,8 @@ def over_devices(backend: Callable[[Request], T], request: Request, *, row_axis:
     """`backend(request)`, whose results have the rows on `row_axis`."""
     mesh = _mesh.traced_mesh(request)
     devices, axes, (_, num_rows, _) = _mesh.count_devices(mesh), mesh.auto_axes, request.shape
+    if jax.export.is_symbolic_dim(num_rows):
+        return _in_blocks(backend, request, row_axis)
     if devices == 1:
         return backend(request)
 
@@ -43,3 +45,21 @@ def over_devices(backend: Callable[[Request], T], request: Request, *, row_axis:
         check_vma=False,
     )(padded)
     return jax.tree.map(lambda x: lax.slice_in_dim(x, 0, num_rows, axis=row_axis), results)
+
+
+def _in_blocks(backend: Callable[[Request], T], request: Request, row_axis: int) -> T:
+    """For a number of rows that `jax.export` leaves open, since a back end must know its own."""
+    num_rows, parameters = request.shape[1], request.parameters.expanded()
+    length = planned_rows(num_rows)
+
+    def block(start: jax.Array) -> T:
+        row = jnp.minimum(start + lax.iota(jnp.uint32, length), jnp.uint32(num_rows - 1))
+        own = jax.tree.map(lambda x: x[row], parameters)
+        first_row = request.first_row + start
+        return backend(dataclasses.replace(request, first_row=first_row, parameters=own))
+
+    def join(blocks: jax.Array) -> jax.Array:
+        rows = lax.collapse(jnp.moveaxis(blocks, 0, row_axis), row_axis, row_axis + 2)
+        return lax.slice_in_dim(rows, 0, num_rows, axis=row_axis)
+
+    return jax.tree.map(join, lax.map(block, lax.iota(jnp.uint32, -(-num_rows // length)) * length))

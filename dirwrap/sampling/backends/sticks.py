@@ -18,8 +18,9 @@ from jax import Array, lax
 from dirwrap.sampling import bits, designs, gamma
 from dirwrap.sampling.backends import xla
 from dirwrap.sampling.backends.xla_tile import XlaTile, even_split
-from dirwrap.sampling.elementary import exp2, log2_complement
+from dirwrap.sampling.elementary import exp2, log2, log2_complement
 from dirwrap.sampling.request import Request
+from dirwrap.sampling.simplex import SMALLEST_NORMAL
 from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 
@@ -60,9 +61,9 @@ def pays(num_samples: int, alpha: Array | np.ndarray) -> Any:
 
 def totals(summand: Summand, request: Request) -> Terms:
     """Each term of `summand` summed over the draws. A row with β above 1 is NaN."""
-    if summand.from_points_and_votes is None:
+    if summand.from_scores is None:
         return xla.totals(summand, request)
-    finish, (num_samples, num_rows, num_classes) = summand.from_points_and_votes, request.shape
+    finish, (num_samples, num_rows, num_classes) = summand.from_scores, request.shape
     draws = even_split(num_samples, _DRAWS_AT_ONCE, 16 if num_samples > 64 else 1)
     step = even_split(num_rows, min(_DRAWS_AT_ONCE // draws, _ENTRIES_AT_ONCE // num_classes))
 
@@ -78,8 +79,8 @@ def totals(summand: Summand, request: Request) -> Terms:
     return xla.cover(num_rows, step, fill, out)
 
 
-def _sums(request: Request, draws: int) -> tuple[Array, Array]:
-    """The sums of the draws and of their votes, `draws` at a time."""
+def _sums(request: Request, draws: int) -> tuple[Array, Array, Array]:
+    """The sums of the draws, their entropies and their votes, `draws` at a time."""
     (alpha, log_floor, _), num_samples = request.parameters, request.num_samples
     row = lax.broadcasted_iota(jnp.uint32, (len(alpha), 1), 0)
     randomness = _randomness(request, row, draws)
@@ -92,10 +93,12 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array]:
     log_floor = jnp.full_like(alpha, -jnp.inf) if log_floor is None else log_floor
     highest = log_floor.max(axis=1, keepdims=True)
     floors = jnp.where(log_floor > -jnp.inf, jnp.exp(log_floor - highest), 0)
-    floor_votes = (log_floor == highest) / (log_floor == highest).sum(axis=1, keepdims=True)
+    is_highest = (log_floor == highest).astype(jnp.float32)
+    floor_votes = is_highest / is_highest.sum(axis=1, keepdims=True)
+    floors_mass, floors_moment = (x.sum(axis=1, keepdims=True) for x in (floors, _x_log2_x(floors)))
 
     def add_draws(step: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
-        above, votes, on_floors, floored = sums
+        above, votes, on_floors, floored, entropy = sums
         index = step * draws + lax.broadcasted_iota(jnp.uint32, (1, draws), 1)
         sticks = _break_sticks(functools.partial(randomness, index), beta, ends, draws)
         # Measure each draw in units of the larger of its total and its highest floor.
@@ -105,40 +108,55 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array]:
         lead = log_total - gamma.LOG2_E * highest
         total, floor_unit = exp2(jnp.minimum(lead, 0)), exp2(jnp.minimum(-lead, 0))
 
+        def own_floor(stick: Array) -> Array:
+            return floor_unit * floors.at[row, sticks.classes[stick]].get(**_IN_BOUNDS)
+
         def excess(stick: Array) -> Array:
-            own_floor = floor_unit * floors.at[row, sticks.classes[stick]].get(**_IN_BOUNDS)
-            return jnp.maximum(total * sticks.shares[stick] - own_floor, 0)
+            return jnp.maximum(total * sticks.shares[stick] - own_floor(stick), 0)
 
-        def survey(stick: Array, found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            mass, largest, winner = found
-            variate = total * sticks.shares[stick]
+        # Every class starts on its floor, and the sticks raise some. The entropy follows from the
+        # mass, Σx, and the moment, Σx·log(x).
+        def survey(stick: Array, found: tuple[Array, ...]) -> tuple[Array, ...]:
+            mass, moment, largest, winner = found
+            variate, floor = total * sticks.shares[stick], own_floor(stick)
+            moment += _x_log2_x(jnp.maximum(variate, floor)) - _x_log2_x(floor)
             winner = jnp.where(variate > largest, sticks.classes[stick], winner)
-            return mass + excess(stick), jnp.maximum(variate, largest), winner
+            return mass + excess(stick), moment, jnp.maximum(variate, largest), winner
 
-        start = floor_unit * floors.sum(axis=1, keepdims=True), floor_unit, sticks.classes[0]
-        mass, largest, winner = lax.fori_loop(0, sticks.used, survey, start)
+        moment = floor_unit * floors_moment + _x_log2_x(floor_unit) * floors_mass
+        start = floor_unit * floors_mass, moment, floor_unit, sticks.classes[0]
+        mass, moment, largest, winner = lax.fori_loop(jnp.int32(0), sticks.used, survey, start)
         counts = (index < num_samples).astype(jnp.float32)
-        weight, clears = counts / mass, largest > floor_unit
+        weight, clears = counts / mass, (largest > floor_unit).astype(jnp.float32)
 
         def scatter(stick: Array, above: Array) -> Array:
             return above.at[row, sticks.classes[stick]].add(weight * excess(stick), **_IN_BOUNDS)
 
         return (
-            above + lax.fori_loop(0, sticks.used, scatter, jnp.zeros_like(alpha)),
+            above + lax.fori_loop(jnp.int32(0), sticks.used, scatter, jnp.zeros_like(alpha)),
             # Added one at a time, votes would stop counting at 2²⁴.
             votes + jnp.zeros_like(alpha).at[row, winner].add(counts * clears, **_IN_BOUNDS),
             on_floors + (weight * floor_unit).sum(axis=1, keepdims=True),
-            floored + (counts * ~clears).sum(axis=1, keepdims=True),
+            floored + (counts * (1 - clears)).sum(axis=1, keepdims=True),
+            entropy + (weight * (_x_log2_x(mass) - moment)).sum(axis=1, keepdims=True),
         )
 
-    zeros = (jnp.zeros_like(alpha),) * 2 + (jnp.zeros_like(beta),) * 2
+    zeros = (jnp.zeros_like(alpha),) * 2 + (jnp.zeros_like(beta),) * 3
     steps = jnp.uint32(-(-num_samples // draws))
-    above, votes, on_floors, floored = lax.fori_loop(jnp.uint32(0), steps, add_draws, zeros)
+    above, votes, on_floors, floored, entropy = lax.fori_loop(
+        jnp.uint32(0), steps, add_draws, zeros
+    )
     valid = (beta <= 1 + _ROUNDING) & (alpha.min(axis=1, keepdims=True) >= 0)
     return (
         jnp.where(valid, above + on_floors * floors, jnp.nan),
+        # Only the sum of the entropy's terms is known, so the classes share it.
+        jnp.where(valid, entropy / (gamma.LOG2_E * alpha.shape[1]), jnp.full_like(alpha, jnp.nan)),
         jnp.where(valid, votes + floored * floor_votes, jnp.nan),
     )
+
+
+def _x_log2_x(x: Array) -> Array:
+    return x * log2(jnp.maximum(x, SMALLEST_NORMAL))
 
 
 def _randomness(request: Request, row: Array, draws: int) -> Callable[..., tuple[Array, Array]]:
@@ -179,11 +197,13 @@ def _break_sticks(
 
         def merge(earlier: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             shares, share = state
-            moved = share * (classes[earlier] == chosen)
+            moved = jnp.where(classes[earlier] == chosen, share, 0)
             row = lax.dynamic_index_in_dim(shares, earlier, keepdims=False) + moved
             return lax.dynamic_update_index_in_dim(shares, row, earlier, 0), share - moved
 
-        shares, share = lax.fori_loop(0, used, merge, (shares, exp2(log_before) - exp2(log_after)))
+        shares, share = lax.fori_loop(
+            jnp.int32(0), used, merge, (shares, exp2(log_before) - exp2(log_after))
+        )
         put = functools.partial(lax.dynamic_update_index_in_dim, index=used, axis=0)
         return _Sticks(used + 1, put(classes, chosen), put(shares, share), log_after)
 

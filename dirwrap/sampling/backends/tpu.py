@@ -62,7 +62,7 @@ def totals(summand: Summand, request: Request) -> Terms:
 
     own_rows = pl.BlockSpec(
         tuple(1 if axis == DRAWS else tile.size[axis] for axis in tile.order),
-        lambda row_tile: tuple(row_tile * (axis == ROWS) for axis in tile.order),
+        lambda row_tile: tuple(row_tile * int(axis == ROWS) for axis in tile.order),
     )
     sums = pl.pallas_call(
         dirichlet_totals,

@@ -17,32 +17,49 @@ from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
 T = TypeVar("T")
 
 
-def draws(request: Request, kept: int) -> Array:
-    """The first `kept` classes of all draws, `[num_samples, rows, kept]`."""
-    return _on_tiles(functools.partial(_draws, request, kept), request, stored=True)
+def draws(request: Request, kept: int, field: simplex.Field) -> Array:
+    """A field of the first `kept` classes of all draws, `[num_samples, rows, kept]`."""
+    return on_tiles(functools.partial(_draws, request, kept, field), request.shape, stored=True)
 
 
 def totals(summand: Summand, request: Request) -> Terms:
     """Each term of `summand` summed over the draws, `[rows, classes]`."""
-    return _on_tiles(functools.partial(_totals, summand, request), request, stored=False)
+    return on_tiles(functools.partial(_totals, summand, request), request.shape, stored=False)
 
 
-def _on_tiles(run: Callable[[XlaTile], T], request: Request, *, stored: bool) -> T:
+def on_tiles(
+    run: Callable[[XlaTile], T], shape: tuple[int, int, int], *, stored: bool, mapped: bool = False
+) -> T:
+    """`run` with the tile that suits the device, for these numbers of draws, rows and classes."""
     return lax.platform_dependent(
-        cpu=lambda: run(cpu_tile(*request.shape, stored=stored)),
-        default=lambda: run(accelerator_tile(*request.shape, stored=stored)),
+        cpu=lambda: run(cpu_tile(*shape, stored=stored, mapped=mapped)),
+        default=lambda: run(accelerator_tile(*shape, stored=stored)),
     )
 
 
-def _draws(request: Request, kept: int, tile: XlaTile) -> Array:
+def on_one_tile(run: Callable[[XlaTile], T], request: Request) -> T:
+    """`run` with a tile that holds all of the draws, in the order in which they are stored."""
+    tile = functools.partial(XlaTile, *request.shape[:2], (DRAWS, ROWS, CLASSES))
+    tile = functools.partial(tile, single_draw=request.num_samples == 1)
+    return lax.platform_dependent(cpu=lambda: run(tile(on_cpu=True)), default=lambda: run(tile()))
+
+
+def whole(tile: XlaTile, request: Request) -> simplex.Draw:
+    """All of the draws, in the tile of `on_one_tile`."""
+    own = jax.tree.map(tile.arrange, request.parameters)
+    parts = components(tile, request, lax.iota(jnp.uint32, tile.rows), own, sloped=False)
+    return simplex.draw(tile, parts, draw_index(tile, jnp.uint32(0)))
+
+
+def _draws(request: Request, kept: int, field: simplex.Field, tile: XlaTile) -> Array:
     num_samples, num_rows, _ = request.shape
 
     def fill_rows(first_row: Array, out: Array) -> Array:
-        parts, _ = _components(tile, request, first_row, sloped=False)
+        parts, _ = _cut_components(tile, request, first_row, sloped=False)
 
         def fill_draws(first_draw: Array, out: Array) -> Array:
-            point = simplex.draw(tile, parts, _draw_index(tile, first_draw)).point
-            piece = tile.restore(point)[:num_samples, :num_rows, :kept]
+            draw = simplex.draw(tile, parts, draw_index(tile, first_draw))
+            piece = tile.restore(getattr(draw, field))[:num_samples, :num_rows, :kept]
             return lax.dynamic_update_slice(out, piece, (first_draw, first_row, jnp.uint32(0)))
 
         return cover(num_samples, tile.draws, fill_draws, out)
@@ -56,17 +73,17 @@ def _totals(summand: Summand, request: Request, tile: XlaTile) -> Terms:
     alpha = request.parameters.alpha
 
     def fill_rows(first_row: Array, out: Terms) -> Terms:
-        parts, own = _components(tile, request, first_row, sloped=summand.sloped)
+        parts, own = _cut_components(tile, request, first_row, sloped=summand.sloped)
 
         def add_draws(step: Array, sums: Terms) -> Terms:
-            index = _draw_index(tile, step * tile.draws)
+            index = draw_index(tile, jnp.uint32(step) * tile.draws)
             terms = summand.terms(tile, simplex.draw(tile, parts, index), own.operands)
             if num_samples % tile.draws:
                 counts = (index < num_samples).astype(jnp.float32)
                 terms = tuple(term * counts for term in terms)
             return tuple(old + tile.fold_draws(term) for old, term in zip(sums, terms, strict=True))
 
-        whole = jnp.broadcast_shapes(own.alpha.shape, _draw_index(tile, jnp.uint32(0)).shape)
+        whole = jnp.broadcast_shapes(own.alpha.shape, draw_index(tile, jnp.uint32(0)).shape)
         zeros = (tile.fold_draws(jnp.zeros_like(alpha, shape=whole)),) * len(out)
         steps = jnp.uint32(-(-num_samples // tile.draws))
         sums = lax.fori_loop(jnp.uint32(0), steps, add_draws, zeros)
@@ -80,34 +97,27 @@ def _totals(summand: Summand, request: Request, tile: XlaTile) -> Terms:
     return cover(num_rows, tile.rows, fill_rows, (jnp.zeros_like(alpha),) * summand.num_terms)
 
 
-def tangent(request: Request, points: Array, tangents: tuple[Array, ...]) -> Array:
-    """How `points`, the result of `draws`, move with α and, if there is one, the floor."""
-
-    def run(on_cpu: bool) -> Array:
-        tile = XlaTile(*request.shape[:2], (DRAWS, ROWS, CLASSES), on_cpu=on_cpu)
-        parts, _ = _components(tile, request, jnp.uint32(0), sloped=True)
-        slopes = simplex.draw(tile, parts, _draw_index(tile, jnp.uint32(0))).slopes
-        moves = (
-            slope * tile.arrange(change) for slope, change in zip(slopes, tangents, strict=True)
-        )
-        return simplex.softmax_derivative(tile, points, functools.reduce(jnp.add, moves))
-
-    return lax.platform_dependent(cpu=lambda: run(True), default=lambda: run(False))
-
-
-def _components(
+def _cut_components(
     tile: XlaTile, request: Request, first_row: Array, *, sloped: bool
 ) -> tuple[simplex.Components, Parameters]:
     def cut(x: Array) -> Array:
         return tile.split(lambda: tile.arrange(cut_rows(x, first_row, tile.rows)))
 
     own = jax.tree.map(cut, request.parameters)
-    row = tile.arrange(lax.broadcasted_iota(jnp.uint32, (tile.rows, 1), 0))
+    row = first_row + lax.iota(jnp.uint32, tile.rows)
+    return components(tile, request, row, own, sloped=sloped), own
+
+
+def components(
+    tile: XlaTile, request: Request, row: Array, own: Parameters, *, sloped: bool
+) -> simplex.Components:
+    """Those of a vector of rows, whose `own` parameters are in the tile's order."""
     column = lax.broadcasted_iota(jnp.uint32, own.alpha.shape, tile.order.index(CLASSES))
-    return simplex.components(tile, request, first_row + row, column, own, sloped=sloped), own
+    return simplex.components(tile, request, tile.arrange(row[:, None]), column, own, sloped=sloped)
 
 
-def _draw_index(tile: XlaTile, first_draw: Array) -> Array:
+def draw_index(tile: XlaTile, first_draw: Array) -> Array:
+    """The uint32 number of each of the tile's draws."""
     return tile.arrange(first_draw + lax.broadcasted_iota(jnp.uint32, (tile.draws, 1, 1), 0))
 
 
@@ -125,6 +135,6 @@ def cover(length: int, step: int, fill: Callable[[Array, T], T], out: T) -> T:
     return lax.fori_loop(
         jnp.uint32(0),
         jnp.uint32(-(-length // step)),
-        lambda piece, out: fill(jnp.minimum(piece * step, last), out),
+        lambda piece, out: fill(jnp.minimum(jnp.uint32(piece) * step, last), out),
         out,
     )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dirwrap.sampling.elementary import PORTABLE, Instructions
+from dirwrap.sampling.elementary import PORTABLE, Instructions, stacked_polynomials
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, Pair
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ _LOOP_OVERHEAD = 4  # a loop's set-up, in values
 _CPU_COMPONENTS = 2**15  # a tile's stages then stay in a core's own cache
 _SHARED_CPU_COMPONENTS = 2**18  # enough that handing each stage to several cores pays
 _ACCELERATOR_COMPONENTS = 2**23
-_LONGEST_UNROLLED = 32
+LONGEST_UNROLLED = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,10 @@ class XlaTile:
     order: tuple[int, int, int]
     on_cpu: bool = False
     single_draw: bool = False
-    using: Instructions = PORTABLE
+
+    @property
+    def using(self) -> Instructions:
+        return PORTABLE if self.single_draw else Instructions(polynomials=stacked_polynomials)
 
     def arrange(self, x: Array) -> Array:
         """From `[draws, rows, classes]`, or its last axes, to this tile's order."""
@@ -59,13 +62,13 @@ class XlaTile:
 
     def _reduce(self, combine: Callable, reduce: Callable, x: Array, over: int) -> Array:
         axis = self.order.index(over)
-        if x.shape[axis] > _LONGEST_UNROLLED or over == self.order[-1]:
+        if x.shape[axis] > LONGEST_UNROLLED or over == self.order[-1]:
             return reduce(x, axis, keepdims=True)
         # Written out, a short reduction is elementwise, and fuses and vectorises as such.
         slices = [lax.index_in_dim(x, i, axis) for i in range(x.shape[axis])]
         return functools.reduce(combine, slices)
 
-    def stage(self, compute: Callable[[], Array]) -> Array:
+    def stage(self, compute: Callable[[], T]) -> T:
         return stage(compute, on_cpu=self.on_cpu)
 
     def stage_words(self, compute: Pair) -> Pair:
@@ -102,7 +105,7 @@ class XlaTile:
         return any_across_vmap(mask) if self.on_cpu else True
 
 
-def stage(compute: Callable[[], Array], *, on_cpu: bool) -> Array:
+def stage(compute: Callable[[], T], *, on_cpu: bool) -> T:
     """`compute()`, held in memory so that XLA works it out only once."""
     # A value computed twice may round in two ways, and then differ from its own maximum. On a CPU,
     # XLA fuses a producer into each of its consumers even across `optimization_barrier`.
@@ -111,9 +114,17 @@ def stage(compute: Callable[[], Array], *, on_cpu: bool) -> Array:
 
 def in_branch(compute: Callable[[], T], condition: Array | bool) -> T:
     """`compute()` if the condition holds, and zeros if not. XLA never fuses across a branch."""
-    compute = jax.jit(compute, inline=True)
-    zeros = functools.partial(jax.tree.map, jnp.zeros_like, compute.eval_shape())
-    return lax.cond(lax.optimization_barrier(condition), compute, zeros)
+    return lax.cond(lax.optimization_barrier(condition), *traced_once(compute))
+
+
+def traced_once(
+    function: Callable[..., T], *examples: Array
+) -> tuple[Callable[..., T], Callable[[], T]]:
+    """The function, and another that makes zeros like its result, for the price of one trace."""
+    function = jax.jit(function, inline=True)
+    with jax.disable_jit(False):
+        types = function.eval_shape(*examples)
+    return function, functools.partial(jax.tree.map, jnp.zeros_like, types)
 
 
 @jax.custom_batching.custom_vmap
@@ -127,22 +138,29 @@ def _any_in_all_copies(size: int, is_mapped: list[bool], mask: Array) -> tuple[A
     return any_across_vmap(mask), False
 
 
-def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> XlaTile:
-    """Put last, where loops vectorise, the axis that fills long runs of whole vectors best."""
+def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool, mapped: bool = False) -> XlaTile:
+    """Put last, where loops vectorise, the axis that fills long runs of whole vectors best.
+
+    `mapped` says that a function will be applied to the draws with `vmap`.
+    """
 
     def fit(length: int) -> float:
         return length / (_round_up(length, _LANES) + _LOOP_OVERHEAD)
 
+    tile = functools.partial(XlaTile, on_cpu=True, single_draw=draws == 1)
+    if draws * rows < _LANES // 2 and classes < _LANES:
+        return tile(draws, rows, (DRAWS, ROWS, CLASSES))  # `vmap` would multiply any padding
     # Stored draws have their classes last and rows next, and the further from that, the dearer.
     fits = {
         DRAWS: fit(min(draws, _RUN)) * (0.97 if stored else 1),
         ROWS: fit(min(rows, 2 * _RUN)) * 0.95,
         CLASSES: fit(classes) * (1.05 if stored else 0.9),
     }
+    if mapped and classes > LONGEST_UNROLLED:
+        fits[CLASSES] *= 4 / 3  # `vmap` often moves them last, and XLA undoes that only for a few
     last = max(fits, key=fits.__getitem__)
     share = rows * classes * min(draws, _RUN) // 16
     points = max(min(max(share, _CPU_COMPONENTS), _SHARED_CPU_COMPONENTS) // classes, 1)
-    tile = functools.partial(XlaTile, on_cpu=True, single_draw=draws == 1)
     if last == DRAWS:
         wanted = max(points // rows, _STORED_RUN) if stored else max(points // rows // 4, _RUN)
         run = min(wanted, max(2 * points, 2 * _LANES))
@@ -153,7 +171,7 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool) -> XlaTile:
         tile_rows = even_split(rows, max(points // min(draws, 10), 2 * _LANES), _LANES)
         tile_draws = even_split(draws, points // tile_rows)
         return tile(tile_draws, tile_rows, (CLASSES, DRAWS, ROWS))
-    tile_draws = even_split(draws, points if stored else min(points, _LONGEST_UNROLLED))
+    tile_draws = even_split(draws, points if stored else min(points, LONGEST_UNROLLED))
     tile_rows = even_split(rows, points // tile_draws)
     return tile(tile_draws, tile_rows, (ROWS, DRAWS, CLASSES))
 

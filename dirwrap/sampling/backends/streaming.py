@@ -1,0 +1,101 @@
+"""Sums over the draws of any JAX function, a tile at a time, on every device.
+
+The other back ends add up a `Summand`, whose terms have one value a class. This one serves a user's
+own function, and the derivatives for which no summand is written out.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from dirwrap import _mesh
+from dirwrap.sampling import simplex
+from dirwrap.sampling.backends import xla
+from dirwrap.sampling.backends.xla_tile import XlaTile, traced_once
+from dirwrap.sampling.request import Request, planned_rows
+
+# A step's own arrays may hold this many times as many values as the tile's draws.
+_ROOM = 16
+
+
+class Operands(NamedTuple):
+    """Two pytrees: one whose arrays have a first axis of rows, and one that all rows share."""
+
+    rows: Any
+    shared: Any = ()
+
+
+class Piece(NamedTuple):
+    """A tile of draws. Those that only fill it up repeat others, and are not `counted`."""
+
+    tile: XlaTile
+    draw: simplex.Draw
+    counted: Array  # in the tile's order, with one entry for all classes
+
+
+class Step(NamedTuple):
+    """What a piece adds to the sums, given the operands of its rows."""
+
+    function: Callable[[Piece, Operands], Operands]
+    width: int = 0  # the size of the largest array that it makes for one draw
+
+
+def sums(step: Step, request: Request, operands: Operands) -> Operands:
+    """The step's results, added up over the draws, and their shared part over the rows too."""
+    num_samples, num_rows, num_classes = request.shape
+    devices = _mesh.count_devices(_mesh.traced_mesh(request))
+
+    def run(tile: XlaTile) -> Operands:
+        blocks = -(-num_rows // (devices * tile.rows))
+        starts = lax.iota(jnp.uint32, devices * blocks) * tile.rows
+        add_blocks = functools.partial(_add_blocks, step, request, operands, tile)
+        if devices == 1:
+            rows, shared = add_blocks(starts)
+        else:
+            each = jax.vmap(add_blocks)(_mesh.split_rows(starts.reshape(devices, blocks)))
+            rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2), each.rows)
+            shared = jax.tree.map(lambda x: x.sum(axis=0), each.shared)
+        return Operands(jax.tree.map(lambda x: lax.collapse(x, 0, 2)[:num_rows], rows), shared)
+
+    own_rows = -(-planned_rows(num_rows) // devices)
+    planned = num_samples, own_rows, max(num_classes, step.width // _ROOM)
+    return xla.on_tiles(run, planned, stored=False, mapped=True)
+
+
+def _add_blocks(
+    step: Step, request: Request, operands: Operands, tile: XlaTile, starts: Array
+) -> Operands:
+    """The sums for the blocks of rows that begin at `starts`. Their rows have two axes."""
+    num_samples, num_rows, _ = request.shape
+
+    def block(start: Array) -> Operands:
+        wanted = start + lax.iota(jnp.uint32, tile.rows)
+        row = jnp.minimum(wanted, jnp.uint32(num_rows - 1))
+        own, rows = jax.tree.map(lambda x: x[row], (request.parameters.expanded(), operands.rows))
+        parts = xla.components(tile, request, row, jax.tree.map(tile.arrange, own), sloped=False)
+
+        def piece(number: Array) -> Operands:
+            index = xla.draw_index(tile, jnp.uint32(number) * tile.draws)
+            draw = simplex.draw(tile, parts, jnp.minimum(index, num_samples - 1))
+            counted = (index < num_samples) & tile.arrange((wanted == row)[:, None])
+            return step.function(Piece(tile, draw, counted), Operands(rows, operands.shared))
+
+        piece, zeros = traced_once(piece, start)
+        steps = jnp.uint32(-(-num_samples // tile.draws))
+        return lax.fori_loop(jnp.uint32(0), steps, lambda i, sums: _add(sums, piece(i)), zeros())
+
+    def add_block(total: Any, start: Array) -> tuple[Any, Any]:
+        rows, shared = block(start)
+        return _add(total, shared), rows
+
+    block, zeros = traced_once(block, starts[0])
+    shared, rows = lax.scan(add_block, zeros().shared, starts)
+    return Operands(rows, shared)
+
+
+def _add(first: Any, second: Any) -> Any:
+    return jax.tree.map(jnp.add, first, second)

@@ -1,0 +1,72 @@
+"""A user's function of one draw, as a jaxpr: how large its arrays are, and how to run it fast."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend import core
+
+from dirwrap.sampling.backends.xla_tile import LONGEST_UNROLLED
+
+
+def width(jaxpr: core.Jaxpr) -> int:
+    """The size of the largest array that depends on the function's arguments."""
+
+    def largest(equation: core.JaxprEqn) -> int:
+        inner = (one for part in core.jaxprs_in_params(equation.params) for one in part.eqns)
+        own = (math.prod(getattr(out.aval, "shape", ())) for out in equation.outvars)
+        return max((*own, *map(largest, inner)), default=0)
+
+    dependent, found = set(map(id, jaxpr.invars)), 0
+    for equation in jaxpr.eqns:
+        if dependent.intersection(map(id, equation.invars)):
+            dependent.update(map(id, equation.outvars))
+            found = max(found, largest(equation))
+    return found
+
+
+def run_on_cpu(jaxpr: core.Jaxpr, constants: Sequence[Array], *arguments: Array) -> list[Array]:
+    """`jax.core.eval_jaxpr`, with each sum of a vector in a form that a CPU runs faster.
+
+    XLA hands a sum, with all the arithmetic that leads to it, to a library that takes one
+    operation at a time. For an entropy that costs as much as the draws do.
+    """
+    known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else known[atom]
+
+    for equation in jaxpr.eqns:
+        primitive, inputs = equation.primitive, [*map(read, equation.invars)]
+        if _sums_a_vector(equation):
+            results = _sum(*inputs)
+        else:
+            with equation.ctx.manager:
+                results = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+        results = results if primitive.multiple_results else [results]
+        known.update(zip(equation.outvars, results, strict=True))
+    return [*map(read, jaxpr.outvars)]
+
+
+def _sums_a_vector(equation: core.JaxprEqn) -> bool:
+    if equation.primitive is not lax.reduce_sum_p or equation.params["axes"] != (0,):
+        return False
+    summed: Any = equation.invars[0].aval
+    return summed.ndim == 1 and summed.size > 1 and summed.dtype in (jnp.float32, jnp.float64)
+
+
+@jax.custom_jvp
+def _sum(vector: Array) -> Array:
+    """Written out or behind a barrier, it leaves the earlier arithmetic in one compiled loop."""
+    if len(vector) <= LONGEST_UNROLLED:
+        return functools.reduce(jnp.add, vector)
+    return lax.optimization_barrier(vector).sum()
+
+
+@_sum.defjvp
+def _sum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _sum(*primals), tangents[0].sum()  # slices would transpose into one pad each
