@@ -25,7 +25,7 @@ def design_effect(pool: Pool, layout: Layout, clusters: np.ndarray) -> float:
     p = layout.by_row(curve._replace(effects=0 * curve.effects).forecast(layout.strata))
     weights = known * layout.by_row(label_weights(layout.strata))
     terms = p - p.mean() + weights * ((pool.labels == pool.predicted) - p)
-    squares = np.bincount(clusters, terms) ** 2
+    squares = np.bincount(clusters, terms) ** 2 + 1e-12
     worst = np.square(np.bincount(clusters, np.abs(terms))).sum()
     # Few clusters, or few with errors, show their variance poorly. Student's t allows for that.
     sizes = np.bincount(clusters[known])

@@ -49,6 +49,10 @@ def _print(result: Assessment) -> None:
     for name, title in _FIGURES.items():
         if name in found:
             print(f"{title}: {_interval(found[name])}")
+    for one in found["classes"]:
+        if result.labelled and one["class"] == result.most_missed:
+            name, recall = printable(one["class"]), _interval(one["recall"])
+            print(f"Recall of {name}, the class with the most missed rows: {recall}")
     classes = sorted(found["classes"], key=lambda one: (not one["rows"], one["precision"]["mean"]))
     for one in classes:
         one["answers"], one["P(least)"] = one["rows"], f"{one['least_accurate']:.0%}"
@@ -70,7 +74,9 @@ def _print(result: Assessment) -> None:
 
 def _print_records(records: Sequence[Mapping[str, Any]], fields: Sequence[str], first: str) -> None:
     def show(value: Any) -> Any:
-        return _interval(value) if isinstance(value, dict) else "" if value is None else value
+        if isinstance(value, dict):
+            return "{mean:.3f} ({low:.3f}-{high:.3f})".format(**value)
+        return "" if value is None else value
 
     titles = [field.replace("_", " ") for field in fields]
     print()

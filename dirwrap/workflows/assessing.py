@@ -136,6 +136,7 @@ class Assessment(Result):
     accuracy: Estimate
     macro_f1: Estimate
     baseline: Baseline
+    most_missed: str
     classes: list[ClassEstimate]
     ece: Estimate | None = None
     reliability: list[BinEstimate] | None = None
@@ -208,6 +209,7 @@ def assess_table(
     sample = _Sample.of(outline, provenance, count, found.design_effect)
     diagram, ece, reliability = _calibration(key, sample)
     commonest = int(found.share.mean.argmax())
+    missed = found.share.table.values * (1 - found.recall.table.values)
     return Assessment(
         source=reader.source.title,
         notes=(
@@ -225,6 +227,7 @@ def assess_table(
         accuracy=_estimate(found.accuracy),
         macro_f1=_estimate(found.macro_f1),
         baseline=Baseline(names[commonest], _estimate(found.share.select(commonest))),
+        most_missed=names[missed.mean(axis=0).argmax()],
         classes=_classes(key, posteriors, found if method == "auto" else None, pool, names),
         ece=ece,
         reliability=reliability,

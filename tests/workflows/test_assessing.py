@@ -159,7 +159,7 @@ def test_the_black_boxs_runners_up_say_where_its_mistakes_belong():
         .assign(label=np.where(np.arange(4000) < 60, labels, None))
     )
     found = dirwrap.assess_table(KEY, frame)
-    assert found.baseline.name in ("0", "19")
+    assert {found.baseline.name, found.most_missed} <= {"0", "19"}
     for one in found.classes[0], found.classes[19]:
         assert one.share.mean == pytest.approx(0.185, abs=0.05)
     assert found.classes[5].recall.mean > 0.9
