@@ -12,9 +12,10 @@ from jax.extend import core
 from jax.typing import ArrayLike
 
 from dirwrap._jit import wide_jit
-from dirwrap._mesh import rows_follow
+from dirwrap._mesh import rows_follow, traced_mesh
 from dirwrap.sampling import derivatives, pathwise, traced
 from dirwrap.sampling.backends.streaming import Operands, Piece, Step
+from dirwrap.sampling.backends.xla_tile import XlaTile
 from dirwrap.sampling.request import Design, as_request, check_classes, result_dtype
 from dirwrap.sampling.tile import DRAWS, ROWS
 
@@ -89,13 +90,14 @@ def dirichlet_expectation(
     closed, results = jax.make_jaxpr(function, return_shape=True)(
         one_row(alpha, result_dtype(alpha)), *jax.tree.map(one_row, args)
     )
+    explicit_axes = traced_mesh(key, alpha, log_floor, args, closed.consts).explicit_axes
     means = _average(
         key,
         alpha,
         log_floor,
         jax.tree.leaves(args),
         closed.consts,
-        integrand=_Integrand(closed.jaxpr, log_space),
+        integrand=_Integrand(closed.jaxpr, log_space, explicit_axes),
         num_samples=num_samples,
         design=design,
     )
@@ -108,6 +110,22 @@ class _Integrand:
 
     jaxpr: core.Jaxpr
     log_space: bool
+    explicit_axes: tuple  # of the mesh on which it was traced
+
+    def __call__(self, tile: XlaTile, *inputs: Array) -> list[Array]:
+        """The function's results for its constants, one draw and one row's arguments."""
+        cut = len(self.jaxpr.constvars)
+
+        def run(*inputs: Array) -> list[Array]:
+            evaluate = traced.run_on_cpu if tile.on_cpu else jax.core.eval_jaxpr
+            return evaluate(self.jaxpr, inputs[:cut], *inputs[cut:])
+
+        if not self.explicit_axes:
+            return run(*inputs)
+        # The sampler has made the mesh's axes automatic, and a jaxpr keeps the types that it had.
+        variables: Any = (*self.jaxpr.constvars, *self.jaxpr.invars)
+        specs = tuple(variable.aval.sharding.spec for variable in variables)
+        return jax.sharding.explicit_axes(run, axes=self.explicit_axes, in_sharding=specs)(*inputs)
 
     def add(self, dtype: Any, piece: Piece, operands: Operands) -> Operands:
         """The sums of the function's results over the piece's draws."""
@@ -116,8 +134,7 @@ class _Integrand:
         points = draw.log_point if self.log_space else draw.point
 
         def one(point: Array, counted: Array, args: list[Array]) -> list[Array]:
-            run = traced.run_on_cpu if tile.on_cpu else jax.core.eval_jaxpr
-            results = run(self.jaxpr, constants, point.astype(dtype), *args)
+            results = self(tile, *constants, point.astype(dtype), *args)
             return [jnp.where(counted[0], _as_summable(x, dtype), 0) for x in results]
 
         # Mapping over the axes where they lie keeps the tile's order, in which loops vectorise.
