@@ -77,5 +77,6 @@ from .wrapper.policy import SetPromise as SetPromise
 from .wrapper.record import HeldOut as HeldOut
 from .wrapper.scoring import Scores as Scores
 from .wrapper.scoring import concentration as concentration
+from .wrapper.scoring import error_interval as error_interval
 from .wrapper.scoring import sample_scores as sample_scores
 from .wrapper.scoring import score as score

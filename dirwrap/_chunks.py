@@ -33,5 +33,6 @@ def map_rows(function: Callable[..., T], shared: Any, *arrays: Any) -> T:
     """`function(shared, *arrays)`, for a function that treats each row alone."""
     if not outside_trace():
         return function(shared, *arrays)
+    length = len(jax.tree.leaves(arrays)[0])
     results = [to_host(function(shared, *chunk)) for chunk, _ in chunks(arrays)]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(arrays[0])], *results)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:length], *results)

@@ -21,6 +21,23 @@ def calibrated(rows, *, classes=3, features=8, seed=0):
     return rng.normal(size=(rows, features)), special.softmax(logits, axis=1), labels
 
 
+def clusters(rows, *, classes=10, features=32, spread=3, bias=0.0, seed=0):
+    """Gaussian classes, and a noisy black box that favours some of them by up to `bias` nats."""
+    centres = (
+        np.random.default_rng(classes).normal(size=(classes, features)) * spread / features**0.5
+    )
+    rng = np.random.default_rng([seed, 2])
+    labels = rng.integers(classes, size=rows)
+    logits = 2 * np.eye(classes)[labels] + rng.normal(size=(rows, classes))
+    p = special.softmax(2 * logits + np.linspace(0, bias, classes), axis=1)
+    return np.float32(rng.normal(centres[labels])), np.float32(p), labels
+
+
+def hide(labels, count):
+    """Keep the first `count` labels."""
+    return np.where(np.arange(len(labels)) < count, labels, -1)
+
+
 def jitter(embeddings, cosine, seed=0):
     """Near copies of standard normal rows, at about this cosine to them."""
     noise = np.random.default_rng([seed, 1]).normal(size=embeddings.shape)

@@ -30,7 +30,7 @@ def run(options: Namespace) -> int:
         nearer = f" Ties allow no share nearer to {100 * options.reject:g}%." * result.ties
         print(
             f"The threshold, {result.wrapper.threshold:.4g}, rejects {result.rejected_share:.1%} "
-            f"of held-out rows.{nearer}"
+            f"of rows like these.{nearer}"
         )
     save(result.wrapper, options.output)
     return 0
@@ -38,17 +38,18 @@ def run(options: Namespace) -> int:
 
 def _print(result: Fit) -> None:
     wrapper, held_out = result.wrapper, result.held_out
-    print(f"Fitted to {result.rows:,} labelled rows of {wrapper.num_classes} classes.")
+    others = f" and {result.unlabelled_rows:,} unlabelled" * bool(result.unlabelled_rows)
+    print(f"Fitted to {result.rows:,} labelled{others} rows of {wrapper.num_classes:,} classes.")
+    if held_out is None:
+        return
     print(f"On {held_out.rows:,} held-out rows, the black box is {held_out.accuracy:.1%} right.")
     print(
         f"Rejecting 10% of rows gives {held_out.with_wrapper:.1%} with the wrapper, and "
         f"{held_out.with_confidence:.1%} with the black box's own confidence."
     )
-    suggested = f"{held_out.suggestion_accuracy:.1%} right."
-    if held_out.keeps_confidence:
-        print("The labels show no way to improve on that confidence, so the wrapper keeps it.")
-    elif held_out.suggestion_is_better:
-        hint = " Fit with --answer suggestion to use it." * (wrapper.model.answer == "prediction")
+    suggested, judged = f"{held_out.suggestion_accuracy:.1%} right.", wrapper.model.answer
+    if held_out.suggestion_is_better:
+        hint = " Fit with --answer suggestion to use it." * (judged == "prediction")
         print(f"The wrapper's own class is better: {suggested}{hint}")
-    else:
+    elif judged == "suggestion":
         print(f"The wrapper's own class is not clearly better: {suggested}")

@@ -1,21 +1,80 @@
 """All that wrappers of older formats need. docs/architecture.md says how the formats differ."""
 
-from typing import Any
+import math
+from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import Array
 
 from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Memory, Pairing, Recognition, Traces
-from dirwrap.wrapper.networks import AutoNetwork
+from dirwrap.wrapper.dirichlet import Layer
+from dirwrap.wrapper.model import MethodName, Model
 
 
-class Format1Network(AutoNetwork):
-    """It left an outlier's `q` as it was."""
+class Format2Model(Model):
+    """The `"auto"` of formats 1 and 2: three ridge regressions set β, and the floor's place.
 
-    @staticmethod
-    def flatten(log_q: Array, outlier_logit: Array) -> Array:
-        return log_q
+    Attributes:
+        params: The weights of the regressions' opinions.
+        experts: The landmarks, and the weights on the output, the embedding and the landmarks.
+        defers: `[C]`; rows predicted as these classes keep the black box's output.
+        flattens_outliers: Format 1 left an outlier's floor as it was.
+    """
+
+    method: ClassVar[MethodName] = "auto"
+
+    params: dict[str, Any]
+    experts: dict[str, Any]
+    defers: Any
+    log_floor: float = struct.field(pytree_node=False)
+    detects_outliers: bool = struct.field(pytree_node=False)
+    flattens_outliers: bool = struct.field(pytree_node=False, default=False)
+
+    def __call__(self, features: Array, p: Array, unmapped: Array) -> Layer:
+        def weigh(name: str, opinions: Array) -> Array:
+            return jnp.tensordot(opinions, jnp.abs(self.params[f"{name}_weights"]), (1, 0))
+
+        estimates = self._estimates(self.scaler(features), jnp.hstack([p, unmapped]))
+        share, correction = jnp.split(estimates[..., :-2], 2, axis=-1)
+        log_ratio = jnp.log(jax.nn.softplus(2 + 2 * self.num_classes * share) / 2 + 0.02)
+        doubt, outlier = 4 * estimates[..., -2], None
+        logits = (
+            jnp.exp(2 * self.params["log_sharpness"]) * jnp.log(p + 1e-9)
+            + 2 * self.params["lead"] * p
+            + weigh("class", jnp.concatenate([log_ratio, 4 * correction], axis=1))
+            - jnp.where(p == p.max(axis=1, keepdims=True), weigh("doubt", doubt)[:, None], 0)
+        )
+        log_q, log_classes = jax.nn.log_softmax(logits), math.log(self.num_classes)
+        if self.detects_outliers:
+            votes = jnp.hstack([1 - 2 * estimates[..., -1], -log_ratio.max(axis=2)])
+            outlier = 4 * (self.params["outlier_bias"] + weigh("outlier", votes))
+            if self.flattens_outliers:
+                inside, outside = (jax.nn.log_sigmoid(x)[:, None] for x in (-outlier, outlier))
+                log_q = jnp.logaddexp(inside + log_q, outside - log_classes)
+        beta = jax.nn.sigmoid(math.log(1e-3) + 2 * self.params["trust"] - weigh("beta", doubt))
+        # At β = 1 no draw reaches the floor.
+        beta = jnp.where(jnp.asarray(self.defers)[p.argmax(axis=1)], 1.0, beta)
+        return Layer(beta, p, self.log_floor + log_classes + log_q, outlier)
+
+    def _estimates(self, x: Array, outputs: Array) -> Array:
+        landmarks, width = self.experts["landmarks"], max(x.shape[1], 1)
+        ones, their_ones = (jnp.ones(len(rows), x.dtype) for rows in (x, landmarks))
+        left = jnp.column_stack([x, jnp.square(x).sum(axis=1), ones])
+        right = jnp.column_stack([2 * landmarks, -their_ones, -jnp.square(landmarks).sum(axis=1)])
+        features = {
+            "output": jnp.sqrt(outputs),
+            "linear": jnp.column_stack([x / math.sqrt(width), ones]),
+            "radial": jnp.exp(left @ right.T / width),
+        }
+        return jnp.stack([one @ self.experts[name] for name, one in features.items()], axis=1)
+
+    @property
+    def num_unmapped(self) -> int:
+        return len(self.experts["output"]) - self.num_classes
 
 
 class Format2Memory(Memory):
@@ -44,17 +103,22 @@ class Format2Memory(Memory):
         return _held_out_traces(rows.output.confidence_or_one(), correct)
 
 
-CLASSES = Format1Network, Format2Memory
+CLASSES = Format2Model, Format2Memory
 
 
 def migrate(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """Bring a file's contents to the newest format, in place."""
     if header["version"] > 2:
         return
-    # Format 1 lacks this setting. Format 2 has it false where it saved such a wrapper again.
-    flattens = header["network"].pop("flattens_outliers", False)
-    networks = {"paper": "PaperNetwork", "auto": "AutoNetwork" if flattens else "Format1Network"}
-    header["classes"] = {"network": networks[header["method"]], "memory": "Format2Memory"}
+    model = {"answer": header["answer"], "num_classes": len(arrays["label_counts"])}
+    header["model"] = model | header["network"] | {"class": "Format2Model"}
+    if header["method"] == "paper":
+        header["model"] = model | {
+            "class": "PaperModel",
+            "log_floor": header["network"]["log_floor"],
+        }
+        del arrays["model/defers"]  # all false
+    header["memory"] = {"class": "Format2Memory", "has_labels": True}
     header["promise"] = None
     schema = header["metadata"].get("schema", {})
     if schema.get("encoder"):
@@ -63,7 +127,6 @@ def migrate(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         schema |= {"output": "probabilities", "scale": "logits"}
 
     correct = arrays["held_out/prediction_correct"]
-    arrays["held_out/tied"] = np.zeros(len(correct), bool)
     arrays["held_out/random"] = np.ones(len(correct), bool)
     traces = _held_out_traces(1 - arrays["held_out/black_box_uncertainty"], correct)
     memory = _anonymous(len(correct)) | {"fingerprints": arrays.pop("seen")}

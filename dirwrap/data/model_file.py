@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import typing
 import zipfile
 from typing import Any
 
@@ -15,13 +16,11 @@ from dirwrap import _checks
 from dirwrap._checks import InputError
 from dirwrap.data import migrations
 from dirwrap.data.atomic import replacing
-from dirwrap.rows.copies import Ruler, Signatures
-from dirwrap.rows.memory import Memory, Traces
-from dirwrap.rows.scaling import Scaler
+from dirwrap.rows.memory import Memory
 from dirwrap.wrapper import policy
-from dirwrap.wrapper.experts import Experts
-from dirwrap.wrapper.model import ANSWERS, Model, Wrapper
-from dirwrap.wrapper.networks import AutoNetwork, PaperNetwork
+from dirwrap.wrapper.auto.model import AutoModel
+from dirwrap.wrapper.model import ANSWERS, Wrapper
+from dirwrap.wrapper.paper import PaperModel
 from dirwrap.wrapper.record import HeldOut, Record
 from dirwrap.wrapper.reference import Reference
 from dirwrap.wrapper.scoring import score
@@ -31,15 +30,15 @@ MAX_UNPACKED_BYTES = 2**33
 
 # The header names these classes, so none may be renamed without a migration.
 _CLASSES: dict[str, Any] = {
-    one.__name__: one for one in (AutoNetwork, PaperNetwork, Memory, *migrations.CLASSES)
+    one.__name__: one for one in (AutoModel, PaperModel, Memory, *migrations.CLASSES)
 }
-_MEMORY_PARTS = {"ruler": Ruler, "signatures": Signatures, "traces": Traces}
 
 
 def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
     """Write one file, atomically and with no pickle.
 
-    A wrapper holds some training embeddings, and sketches of the rest. Guard it as you do them.
+    The file holds no training row, and ties none to its label. So the loaded wrapper's `held_out`
+    is in its `anonymous` form.
 
     Example:
         >>> import dirwrap
@@ -49,15 +48,13 @@ def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
         >>> load(path).num_classes
         3
     """
-    network, record = wrapper.model.network, wrapper.record
-    names = {field.name for field in dataclasses.fields(network)} - {"parent", "name"}
+    record = dataclasses.replace(wrapper.record, held_out=wrapper.held_out.anonymous())
     header = {
         "format": "dirwrap",
         "version": FORMAT_VERSION,
         "method": wrapper.method,
-        "classes": {"network": type(network).__name__, "memory": type(record.memory).__name__},
-        "network": {name: getattr(network, name) for name in sorted(names)},
-        "answer": wrapper.model.answer,
+        "model": _settings(wrapper.model),
+        "memory": _settings(record.memory),
         **policy.to_json(wrapper.promise, wrapper.sets, wrapper.costs),
         "metadata": dict(wrapper.metadata),
     }
@@ -84,6 +81,25 @@ def load(path: str | os.PathLike) -> Wrapper:
             ) from error
 
 
+def _settings(node: Any) -> dict[str, Any]:
+    """The class of a Flax dataclass, and its fields that are not arrays."""
+    fields = dataclasses.fields(node)
+    names = [field.name for field in fields if not field.metadata.get("pytree_node", True)]
+    return {"class": type(node).__name__} | {name: getattr(node, name) for name in names}
+
+
+def _restore(kind: Any, state: dict[str, Any]) -> Any:
+    """Build a named tuple or a dataclass from its state, and its parts by their annotations."""
+    annotations = typing.get_type_hints(kind)
+
+    def part(name: str) -> Any:
+        options = annotations[name], *typing.get_args(annotations[name])
+        nested = [option for option in options if hasattr(option, "_fields")]
+        return _restore(nested[0], state[name]) if nested else state[name]
+
+    return kind(**{name: part(name) for name in state})
+
+
 class _Refused(Exception):
     """The file may be sound, but this release will not open it."""
 
@@ -103,29 +119,18 @@ def _read(file: Any) -> Wrapper:
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise ValueError(f"{name} is not finite")
-    _checks.one_of("answer", header["answer"], ANSWERS)
     migrations.migrate(header, arrays)
+    _checks.one_of("answer", header["model"]["answer"], ANSWERS)
 
     state = traverse_util.unflatten_dict(arrays, sep="/")
-    parts = jax.device_put(state["model"])
-    model = Model(
-        network=_CLASSES[header["classes"]["network"]](**header["network"]),
-        answer=header["answer"],
-        params=parts["params"],
-        scaler=Scaler(**parts["scaler"]),
-        experts=Experts(**parts["experts"]) if "experts" in parts else None,
-        defers=parts["defers"],
+    model, memory = (
+        _restore(_CLASSES[header[name].pop("class")], state[name] | header[name])
+        for name in ("model", "memory")
     )
-    memory = _CLASSES[header["classes"]["memory"]](
-        **{
-            name: _MEMORY_PARTS[name](**part) if name in _MEMORY_PARTS else part
-            for name, part in state["memory"].items()
-        }
-    )
-    reference = Reference.from_state(state["reference"]) if "reference" in state else None
+    reference = _restore(Reference, state["reference"]) if "reference" in state else None
     promise, sets, costs = policy.from_json(header)
     wrapper = Wrapper(
-        model=model,
+        model=jax.device_put(model),
         record=Record(state["label_counts"], HeldOut(**state["held_out"]), memory, reference),
         last_promise=promise,
         sets=sets,

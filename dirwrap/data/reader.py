@@ -59,12 +59,15 @@ class Reader(NamedTuple):
         """The `outline` of all rows."""
         return self._join_outlines(self.each(lambda piece: self._outline(self._featureless(piece))))
 
-    def labelled(self, progress: Progress = iter) -> tuple[Batch, Labelled]:
+    def labelled(
+        self, progress: Progress = iter, *, required: bool = True
+    ) -> tuple[Batch, Labelled]:
         """The `outline` of all rows, and the labelled rows in full. No other row is embedded."""
 
         def read(piece: Piece) -> tuple[tuple[Batch, int], Batch | None]:
-            remedy = "add labels, or name them with --label"
-            Fields(piece.frame).require(self.schema.columns.label, remedy)
+            if required:
+                remedy = "add labels, or name them with --label"
+                Fields(piece.frame).require(self.schema.columns.label, remedy)
             batch, full = self._featureless(piece), None
             if (known := batch.labels >= 0).any():
                 features = parsing.read_features(piece.among(known), self.schema, progress)
@@ -72,10 +75,12 @@ class Reader(NamedTuple):
             return self._outline(batch), full
 
         outlines, parts = zip(*self.each(read), strict=True)
-        if not any(parts):
+        if required and not any(parts):
             raise InputError(f"{self.source.name}: No row has a label; label some rows first.")
-        table = self._join_outlines(outlines)
-        return table, gather_labelled(table, join([part for part in parts if part]))
+        table, found = self._join_outlines(outlines), [part for part in parts if part]
+        # With no labels, the first row shows the shapes of the empty batch.
+        found = found or [take(self.chosen(np.arange(table.size) == 0), slice(0))]
+        return table, gather_labelled(table, join(found))
 
     def chosen(self, mask: np.ndarray, progress: Progress = iter) -> Batch:
         """The features and output of the rows in a mask over the whole table."""

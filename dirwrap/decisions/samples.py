@@ -10,7 +10,7 @@ import numpy as np
 
 from dirwrap._checks import CertificationError
 from dirwrap.decisions.thresholds import Sample
-from dirwrap.rows.batch import Mark
+from dirwrap.rows.batch import Batch, Mark
 from dirwrap.rows.copies import first_equal, is_disputed, is_first
 from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Recognition
@@ -48,6 +48,22 @@ class Witnesses(NamedTuple):
 def may_train(rows: Labelled) -> np.ndarray:
     """Whether training on each row leaves the reserve fit to give a uniform sample later."""
     return rows.random | ~in_reserve(rows.batch.order) | ~is_directed(rows.batch.marks)
+
+
+def may_teach(table: Batch, rows: Labelled, witnesses: Witnesses | None) -> np.ndarray:
+    """Which rows of a table's outline `fit` may learn from without their labels.
+
+    Rows that are known to test a threshold, now or once labelled, stay wholly new. Any other row
+    is taken out of the student again when it is scored, but its group mates are not. So groups
+    stay out whole, and so does the reserve if it has any.
+    """
+    testing = (table.marks == Mark.UNIFORM) & (table.labels < 0)
+    if witnesses is not None:
+        testing[rows.positions[witnesses.rows]] = True
+    testing |= in_reserve(table.order) & (table.groups > 0)
+    for names in table.ids, table.groups:
+        testing |= np.isin(names, names[testing & (names > 0)])
+    return (table.labels < 0) & ~testing
 
 
 def set_aside(rng: np.random.Generator, rows: Labelled) -> tuple[np.ndarray, Witnesses]:

@@ -100,9 +100,9 @@ class Batch(NamedTuple):
         return len(self.labels)
 
 
-def take(tree: T, rows: np.ndarray) -> T:
+def take(tree: T, rows: np.ndarray | slice) -> T:
     """Those rows of every array. A mask that keeps them all costs no copy."""
-    if rows.dtype == bool and rows.all():
+    if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
         return tree
     return jax.tree.map(lambda field: field[rows], tree)
 

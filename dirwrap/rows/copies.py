@@ -14,7 +14,7 @@ from dirwrap.rows import neighbours
 from dirwrap.rows.batch import Batch, Output, take
 from dirwrap.rows.scaling import fit_scaler
 
-_SAMPLE_ROWS = 1024
+SAMPLE_ROWS = 1024
 # Features identify a row if they say as much as this many columns in which no value repeats.
 # Two would do if columns were independent, but one-hot and other related columns count twice.
 _IDENTIFYING_COLUMNS = 4.5
@@ -78,15 +78,11 @@ def fit_ruler(features: np.ndarray) -> Ruler | None:
     if not features.size:
         return None
     rng = np.random.default_rng(0)
-    sample = features[rng.permutation(len(features))[:_SAMPLE_ROWS]]
-    entropy = sum(
-        special.entr(np.unique(column, return_counts=True)[1] / len(sample)).sum()
-        for column in sample.T
-    )
-    columns = entropy / np.log(max(len(sample), 2))
+    sample = features[rng.permutation(len(features))[:SAMPLE_ROWS]]
+    columns = count_columns(sample)
     if columns < _IDENTIFYING_COLUMNS:
         return None
-    centre, scale = map(np.asarray, fit_scaler(sample)[:2])
+    centre, scale = fit_scaler(sample)[:2]
     width = min(len(scale), neighbours.SKETCH_WIDTH)
     axes = np.linalg.qr(rng.standard_normal((len(scale), width)))[0].astype(np.float32)
     ruler = Ruler(centre, scale[:, None] * axes, 0.0)
@@ -95,6 +91,15 @@ def fit_ruler(features: np.ndarray) -> Ruler | None:
     return ruler._replace(
         dimensions=min(neighbours.count_dimensions(ruler.sketch(distinct)), columns)
     )
+
+
+def count_columns(sample: np.ndarray) -> float:
+    """How many columns in which no value repeats would say as much as these rows' features."""
+    ranked = np.sort(sample.T, axis=1)
+    starts = np.ones(ranked.shape, bool)
+    starts[:, 1:] = ranked[:, 1:] != ranked[:, :-1]
+    entropy = special.entr(np.diff(np.flatnonzero(starts), append=ranked.size) / len(sample)).sum()
+    return entropy / np.log(max(len(sample), 2))
 
 
 def alike_by_features(signatures: Signatures, ruler: Ruler) -> np.ndarray:

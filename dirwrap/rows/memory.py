@@ -1,4 +1,7 @@
-"""What a wrapper keeps of its training rows, so as to know them again."""
+"""What a wrapper keeps of its training rows, so as to know them again.
+
+It is too little to rebuild a row from, it is in no order, and it ties no row to a label.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,11 +10,27 @@ import numpy as np
 from flax import struct
 
 from dirwrap.rows.batch import Mark, join, take
-from dirwrap.rows.copies import Ruler, Signatures, alike_by_features, scramble
+from dirwrap.rows.copies import (
+    SAMPLE_ROWS,
+    Ruler,
+    Signatures,
+    alike_by_features,
+    count_columns,
+    first_equal,
+    scramble,
+)
 from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.overlap import count_kinds, first_of_each, overlaps
+from dirwrap.rows.scaling import fit_scaler
 
 _MOSTLY_DISTINCT = 0.9
+# A hash is only as long as telling rows apart needs, so trying every possible row finds mostly
+# wrong ones. Beside a confidence, a few bits do.
+_SPARE_HASH_BITS = 18
+_TRACE_BITS = 6
+_SKETCH_SHARE = 1 / 3  # of the dimensions that the rows spread over
+_NARROWEST_SKETCH = 8  # a narrower one cannot tell a near copy from a stranger
+_CROWD = 10  # labels are kept only if this many rows share every trace
 
 
 class Recognition(NamedTuple):
@@ -33,13 +52,13 @@ class Recognition(NamedTuple):
 class Traces(NamedTuple):
     """What `N` rows say, for want of features that identify them."""
 
-    features: np.ndarray  # hashes
-    outcomes: np.ndarray  # hashes of the predicted class and the label
+    features: np.ndarray  # short hashes
+    outcomes: np.ndarray  # hashes of the predicted class, and of the label if `Memory` has those
     confidence: np.ndarray
 
     def keys(self) -> Iterator[np.ndarray]:
         """Ever coarser summaries, one of which survives the way that the table was saved again."""
-        for features, decimals in (self.features, 4), (0, 4), (0, 2):
+        for features, decimals in (self.features, 6), (self.features, 4), (0, 4), (0, 2):
             # The offset keeps a confidence such as 0.125 from rounding either way.
             digits = np.floor(self.confidence.astype(float) * 10**decimals + 0.4937)
             yield scramble(self.outcomes + scramble(digits)) + features
@@ -53,6 +72,7 @@ class Memory(struct.PyTreeNode):
         random: Whether the row was part of a random sample.
         ruler, signatures: If the features identify a row.
         traces: If they do not.
+        has_labels: Whether the traces hold labels, which they do only where they identify no row.
     """
 
     ids: np.ndarray
@@ -62,6 +82,7 @@ class Memory(struct.PyTreeNode):
     ruler: Ruler | None = None
     signatures: Signatures | None = None
     traces: Traces | None = None
+    has_labels: bool = struct.field(pytree_node=False, default=False)
 
     def recognise(self, rows: Labelled) -> Recognition:
         """Find the training rows among `rows`, by name if they have one, and then by content."""
@@ -77,29 +98,56 @@ class Memory(struct.PyTreeNode):
     def _by_content(self, pairing: "Pairing", rows: Labelled) -> tuple[np.ndarray, bool]:
         if self.ruler is None or self.signatures is None:
             return np.zeros(rows.batch.size, bool), not pairing.by_traces(self._traces(rows))
-        both = join([self.signatures, Signatures.of(rows.batch.features, self.ruler)])
+        both = join([self.signatures, _signatures(rows, self.ruler, len(self.ids))])
         old, new = np.split(alike_by_features(both, self.ruler), [len(self.ids)])
         pairing.by_keys(old, new, identifying=True)
         return new < len(self.ids), False
 
     def _traces(self, rows: Labelled) -> Traces:
-        return _traces(rows)
+        return _traces(rows, self.has_labels)
 
 
 def remember(rows: Labelled) -> Memory:
     """The memory of these training rows."""
     memory = Memory(rows.batch.ids, rows.batch.groups, rows.batch.order, rows.random)
-    signatures, ruler = rows.copies.signatures, rows.copies.ruler
-    if ruler is None:
-        return memory.replace(traces=_traces(rows))
-    sketches = np.clip(signatures.sketches, -6e4, 6e4).astype(np.float16)
-    return memory.replace(ruler=ruler, signatures=signatures._replace(sketches=sketches))
+    if rows.copies.ruler is None or not rows.batch.size:
+        bare = _traces(rows, has_labels=False)
+        kinds = first_equal(scramble(bare.confidence.view(np.uint32)) + bare.features)
+        has_labels = bool((np.bincount(kinds)[kinds] >= _CROWD).all())
+        traces = _traces(rows, has_labels)
+        memory = memory.replace(traces=traces, has_labels=has_labels)
+        return take(memory, np.lexsort((memory.ids, memory.order, next(traces.keys()))))
+    ruler = _narrowed(rows.copies.ruler, rows.batch.features)
+    hashes, sketches = _signatures(rows, ruler, rows.batch.size)
+    signatures = Signatures(hashes, sketches.clip(-6e4, 6e4).astype(np.float16))
+    return take(memory.replace(signatures=signatures), np.argsort(hashes)).replace(ruler=ruler)
 
 
-def _traces(rows: Labelled) -> Traces:
-    outcomes = scramble(scramble(rows.output.predicted + 1) + rows.batch.labels.astype(np.uint64))
+def _narrowed(ruler: Ruler, features: np.ndarray) -> Ruler:
+    """A ruler whose sketches leave most of a row unknown."""
+    sample = features[:: len(features) // SAMPLE_ROWS + 1]
+    scaled = fit_scaler(sample)(sample)
+    # The participation ratio counts the directions in which the rows really vary.
+    spread = np.square(scaled).sum() ** 2 / (np.square(scaled @ scaled.T).sum() + 1e-9)
+    width = int(_SKETCH_SHARE * min(spread, count_columns(sample)))
+    projection = ruler.projection[:, : width if width >= _NARROWEST_SKETCH else 0]
+    return Ruler(ruler.centre, projection, float(min(ruler.dimensions, projection.shape[1])))
+
+
+def _signatures(rows: Labelled, ruler: Ruler, num_remembered: int) -> Signatures:
+    bits = num_remembered.bit_length() + _SPARE_HASH_BITS
+    return Signatures(_short_hashes(rows, bits), ruler.sketch(rows.batch.features))
+
+
+def _traces(rows: Labelled, has_labels: bool) -> Traces:
+    labels = rows.batch.labels.astype(np.uint64) * has_labels
+    outcomes = scramble(scramble(rows.output.predicted + 1) + labels)
     confidence = rows.output.confidence_or_one().astype(np.float32)
-    return Traces(rows.copies.signatures.hashes, outcomes, confidence)
+    return Traces(_short_hashes(rows, _TRACE_BITS), outcomes, confidence)
+
+
+def _short_hashes(rows: Labelled, bits: int) -> np.ndarray:
+    return scramble(rows.copies.signatures.hashes) >> np.uint64(64 - bits)
 
 
 class Pairing:
@@ -131,7 +179,7 @@ class Pairing:
         if 0 < left <= unfound < self.trained.sum():
             return False
         # The table may hold the training rows more than once.
-        return not (self.trained.any() and self._overlap(levels[0][0], levels[0][1]))
+        return not (self.trained.any() and self._overlap(*levels[1]))
 
     def by_keys(self, old: np.ndarray, new: np.ndarray, *, identifying: bool) -> bool:
         """If more keys match than chance explains, pair their rows. Fail if that is a guess."""
@@ -141,6 +189,10 @@ class Pairing:
         old_kinds, new_kinds, (before, now) = count_kinds(old[olds], new[news])
         contained = (now >= before).all()
         if not (identifying or contained or np.mean(before[old_kinds] == 1) > _MOSTLY_DISTINCT):
+            return False
+        # Rows with one key can stand in for each other only if they share their label too.
+        guesses = before[now > before].sum()
+        if not (identifying or self._memory.has_labels or guesses <= 0.1 * len(self._unfound)):
             return False
         # A canned input also has fresh occurrences, which must stay. So it gives up only its part
         # of the share of training rows that seems to be present.

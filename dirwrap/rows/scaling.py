@@ -1,10 +1,8 @@
 """Bring embeddings of any units to one size."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 _LARGEST_WEIGHT = 3.0
 _LARGEST_VALUE = 30.0
@@ -13,20 +11,20 @@ _WILD = 2.0  # times the width of the middle nine tenths, beyond it: 8 deviation
 
 
 class Scaler(NamedTuple):
-    """Centres each column, and scales the average column to variance 1.
+    """Centres each column, and scales the average column to variance 1, in NumPy or JAX.
 
     `limits` is `[2, D]`, and is there only if training had wild values, which it cuts short.
     """
 
-    centre: Array
-    scale: Array
-    limits: Array | None = None
+    centre: Any
+    scale: Any
+    limits: Any = None
 
-    def __call__(self, embeddings: Array) -> Array:
+    def __call__(self, embeddings: Any) -> Any:
         if self.limits is not None:
-            embeddings = jnp.clip(embeddings, self.limits[:1], self.limits[1:])
+            embeddings = embeddings.clip(self.limits[:1], self.limits[1:])
         scaled = (embeddings - self.centre[None]) * self.scale[None]
-        return jnp.clip(scaled, -_LARGEST_VALUE, _LARGEST_VALUE)
+        return scaled.clip(-_LARGEST_VALUE, _LARGEST_VALUE)
 
 
 def fit_scaler(embeddings: np.ndarray) -> Scaler:
@@ -47,7 +45,7 @@ def fit_scaler(embeddings: np.ndarray) -> Scaler:
         weight = np.clip(relative, 1 / _LARGEST_WEIGHT, _LARGEST_WEIGHT)
         scale[varies] = weight / deviation[varies] * np.sqrt(len(scale) / np.square(weight).sum())
     fields = centre, scale, limits
-    return Scaler(*(None if x is None else jnp.asarray(x.astype(np.float32)) for x in fields))  # type: ignore[arg-type]
+    return Scaler(*(None if x is None else x.astype(np.float32) for x in fields))
 
 
 def _limits(embeddings: np.ndarray) -> np.ndarray | None:

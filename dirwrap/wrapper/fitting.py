@@ -18,17 +18,17 @@ from dirwrap.rows.memory import remember
 from dirwrap.sampling.api import PAPER_LOG_FLOOR
 from dirwrap.wrapper.holding_out import training_rows
 from dirwrap.wrapper.inputs import Examples, batch_inputs, black_box_doubt
-from dirwrap.wrapper.methods import METHODS, Options, Trained
-from dirwrap.wrapper.model import ANSWERS, Answer, Wrapper
-from dirwrap.wrapper.networks import MethodName
+from dirwrap.wrapper.methods import METHODS
+from dirwrap.wrapper.model import ANSWERS, Answer, MethodName, Wrapper
 from dirwrap.wrapper.record import HeldOut, Record
 from dirwrap.wrapper.summarising import with_reference
+from dirwrap.wrapper.training import Options, Trained
 
 MAX_FITTED_CLASSES = 5000
 
 
 class UnlabelledClassWarning(UserWarning):
-    """Some classes have no training label."""
+    """Some classes, or all, have no training label, so their error probabilities are unchecked."""
 
 
 def fit(
@@ -51,7 +51,7 @@ def fit(
     log_floor: float | None = PAPER_LOG_FLOOR,
     progress: Progress = iter,
 ) -> Wrapper:
-    """Learn how far to trust a black box on each row, by minimising `wrapper_loss`.
+    """Learn how far to trust a black box on each row, from its outputs and from any labels.
 
     Copies and near copies of a row are found, and count once.
 
@@ -59,9 +59,10 @@ def fit(
         key: A JAX random key.
         embeddings: `[N, D]` features of the inputs, or `None` to learn from the predictions alone.
         predictions: The black box's `[N, C]` probabilities, or its `[N]` classes.
-        labels: `[N]` true classes. Rows with -1 are skipped.
-        method: `"auto"` learns β and where floored draws land, and keeps the black box as it is
-            unless that does better. `"paper"` is Mena et al.'s, which learns β alone.
+        labels: `[N]` true classes, with -1 where unknown. `"auto"` learns from those rows too, and
+            all may be unknown. Of more than 32,768 rows, it takes a random sample.
+        method: `"auto"` gives each row its own class probabilities, and β is their evidence.
+            `"paper"` is Mena et al.'s, which learns β alone by minimising `wrapper_loss`.
         num_classes: `C`. With hard predictions the default is the largest class seen, plus one.
         groups: `[N]` names. Rows with one name, such as one customer's, are held out together.
         ids: `[N]` names. Rows with one name are the same row, here and in `certify`.
@@ -69,11 +70,12 @@ def fit(
         class_map, average: As in `map_classes`. The wrapper applies the map when it scores. With
             `ood`, it also learns which of the black box's own classes mark an outlier.
         answer: Judge the black box's `"prediction"`, or the wrapper's own `"suggestion"`.
-        num_samples: Train through this many draws, or through the closed form if `None`. The
-            default is 1000 for `"paper"` and the closed form for `"auto"`.
-        epochs: The default is 50 for `"paper"`, and 30 short ones for `"auto"`.
+        num_samples: `"paper"` trains through this many draws, 1000 by default, or through the
+            closed form if `None`. This and the next three do not affect `"auto"`, whose loss is
+            exact and is minimised to convergence.
+        epochs: The default is 50.
         penalty: The weight λ of β in the loss.
-        log_floor: The level of the floor. `"paper"` also takes `None`, and then learns nothing.
+        log_floor: The level of the floor. With `None`, nothing is learned.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
 
     Example:
@@ -103,13 +105,26 @@ def fit(
         outliers = from_arrays(*ood, num_classes=num_classes, class_map=weights, prefix="ood ")
     with using_mesh(embeddings, predictions):
         rows = labelled_rows(batch, weights)
-        wrapper = fit_rows(key, rows, outliers, weights, num_classes, method, options)
+        chosen = choose_unlabelled(batch.labels < 0, method, num_classes)
+        wrapper = fit_rows(
+            key, rows, outliers, weights, num_classes, method, options, take(batch, chosen)
+        )
         wrapper = with_reference(wrapper, batch, rows)
-    if not wrapper.label_counts.all():
-        missing = ", ".join(map(str, np.flatnonzero(wrapper.label_counts == 0)))
-        message = f"These classes have no label, so nothing is learned of them: {missing}."
-        warnings.warn(message, UnlabelledClassWarning, stacklevel=2)
+    if not (counts := wrapper.label_counts).all():
+        missing = np.flatnonzero(counts == 0)
+        named = ", ".join(map(str, missing[:5])) + ", ..." * (len(missing) > 5)
+        subject = f"{len(missing)} of {len(counts)} classes have no label ({named})"
+        message = f"{subject}, so their" if counts.any() else "No row has a label, so the"
+        warnings.warn(f"{message} error probabilities are unchecked.", UnlabelledClassWarning, 2)
     return wrapper
+
+
+def choose_unlabelled(candidates: np.ndarray, method: MethodName, num_classes: int) -> np.ndarray:
+    """A mask of as many random `candidates` as the method will read."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(candidates))
+    chosen = np.zeros_like(candidates)
+    chosen[rows[: METHODS[method].most_unlabelled(num_classes)]] = True
+    return chosen
 
 
 def read_options(
@@ -130,8 +145,8 @@ def read_options(
         raise InputError(f"epochs is {epochs}; use 1 or more.")
     if not 0 <= penalty < np.inf:
         raise InputError(f"penalty is {penalty}; use a finite number from 0 up.")
-    if METHODS[method].needs_floor if log_floor is None else not -np.inf < log_floor < 0:
-        raise InputError(f"log_floor is {log_floor}; give method {method!r} a negative number.")
+    if log_floor is not None and not -np.inf < log_floor < 0:
+        raise InputError(f"log_floor is {log_floor}; use a negative number, or None.")
     return Options(answer, num_samples, epochs, penalty, log_floor, progress)
 
 
@@ -143,12 +158,16 @@ def fit_rows(
     num_classes: int,
     method: MethodName,
     options: Options,
+    unlabelled: Batch | None = None,
 ) -> Wrapper:
-    """`fit`, for rows that have been checked."""
+    """`fit`, for rows that have been checked. The labels of `unlabelled` rows are not read."""
     batch, originals, groups = rows.batch, rows.copies.originals, rows.group_firsts()
-    if batch.size < 2:
-        raise InputError(f"labels has {batch.size} known classes; label at least two rows.")
-    if len(np.unique(groups[originals])) < 2:
+    unlabelled = take(batch, slice(0)) if unlabelled is None else unlabelled
+    if not METHODS[method].most_unlabelled(num_classes) and batch.size < 2:
+        raise InputError(f"The method {method!r} needs two labelled rows; add some, or use 'auto'.")
+    if batch.size + unlabelled.size < 2:
+        raise InputError(f"There are {batch.size + unlabelled.size} rows; give at least two.")
+    if batch.size > 1 and len(np.unique(groups[originals])) < 2:
         raise InputError("The labelled rows are all copies or in one group; label others too.")
     if METHODS[method].needs_features and not batch.features.shape[1]:
         raise InputError(f"The method {method!r} reads embeddings alone; give some, or use 'auto'.")
@@ -175,7 +194,8 @@ def fit_rows(
 
     rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
     usable = training_rows(rng, originals, groups, batch.labels)
-    trained = to_host(METHODS[method].train(rng, examples, usable, options))
+    others = batch_inputs(unlabelled, class_map, num_classes, unmapped)
+    trained = to_host(METHODS[method].train(rng, examples, usable, others, options))
     labels = batch.labels[usable.rows]
     label_counts = np.bincount(labels[labels >= 0], minlength=num_classes)
     record = Record(label_counts, _held_out(rows, examples, trained), remember(rows))
@@ -194,6 +214,7 @@ def _held_out(rows: Labelled, examples: Examples, trained: Trained) -> HeldOut:
         prediction_correct=predicted == labels,
         suggestion_correct=np.argmax(scores.mean, axis=1) == labels,
         tied=tied,
+        mean=np.asarray(scores.mean),
         random=rows.random[held],
     )
 

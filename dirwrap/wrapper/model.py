@@ -1,8 +1,7 @@
 """What a fitted wrapper holds."""
 
-from typing import Any, Literal, get_args
+from typing import ClassVar, Literal, get_args
 
-import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from flax.core import FrozenDict
@@ -10,40 +9,44 @@ from jax import Array
 
 from dirwrap._checks import InputError, Values
 from dirwrap.rows.scaling import Scaler
-from dirwrap.wrapper.experts import Evidence, Experts
-from dirwrap.wrapper.networks import LayerParameters, MethodName, Network
+from dirwrap.wrapper.dirichlet import Layer, Summary, floored_summary
 from dirwrap.wrapper.policy import Costs, Promise, SetPromise
 from dirwrap.wrapper.record import HeldOut, Record
 
+MethodName = Literal["auto", "paper"]
 Answer = Literal["prediction", "suggestion"]
 ANSWERS = get_args(Answer)
 
 
 class Model(struct.PyTreeNode):
-    """The arrays and settings from which scores are computed."""
+    """All that scoring knows of a method: arrays and settings that give each row a `Layer`."""
 
-    network: Network = struct.field(pytree_node=False)
+    method: ClassVar[MethodName]
+
     answer: Answer = struct.field(pytree_node=False)
-    params: dict[str, Any]
+    num_classes: int = struct.field(pytree_node=False)
     scaler: Scaler
-    experts: Experts | None
-    defers: Array | np.ndarray  # [C]: rows predicted as these classes keep the black box's output
 
-    def __call__(self, features: Array, p: Array, unmapped: Array) -> LayerParameters:
-        x = self.scaler(features)
-        return self.apply(x if self.experts is None else self.experts(x, p, unmapped), p)
+    def __call__(self, features: Array, p: Array, unmapped: Array) -> Layer:
+        raise NotImplementedError
 
-    def apply(self, features: Array | Evidence, p: Array) -> LayerParameters:
-        """Run the trained network on what the frozen parts have made of the inputs."""
-        parameters: Any = self.network.apply({"params": self.params}, features, p)
-        deferred = jnp.asarray(self.defers)[p.argmax(axis=1)]
-        # At β = 1 no draw reaches the floor.
-        return parameters._replace(beta=jnp.where(deferred, 1.0, parameters.beta))
+    def summarise(self, layer: Layer) -> Summary:
+        """What the layer's draws come to, in closed form."""
+        return floored_summary(layer)
+
+    def uncertainty(self, error_probability: Array, entropy: Array) -> Array:
+        """The measure by which the method rejects."""
+        return error_probability
 
     @property
     def largest_uncertainty(self) -> float:
-        """The uncertainty of a row on which the black box gave no answer."""
-        return self.network.largest_uncertainty(len(self.defers))
+        """That measure's upper limit, which a row without an answer is given."""
+        return 1.0
+
+    @property
+    def num_unmapped(self) -> int:
+        """How many of the black box's own classes it reads beside the mapped ones: all, or 0."""
+        return 0
 
 
 class Wrapper(struct.PyTreeNode):
@@ -91,7 +94,7 @@ class Wrapper(struct.PyTreeNode):
 
     @property
     def method(self) -> MethodName:
-        return self.model.network.method
+        return self.model.method
 
     @property
     def num_classes(self) -> int:
@@ -109,8 +112,7 @@ class Wrapper(struct.PyTreeNode):
     @property
     def reads_unmapped(self) -> bool:
         """Whether it reads the black box's own classes, beside the mapped ones."""
-        experts = self.model.experts
-        unmapped = 0 if experts is None else len(experts.output) - self.num_classes
+        unmapped = self.model.num_unmapped
         if unmapped not in (0, 0 if self.class_map is None else len(self.class_map)):
             raise InputError(
                 f"The wrapper reads the black box's own {unmapped} classes; keep the class map "

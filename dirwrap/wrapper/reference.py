@@ -56,12 +56,6 @@ class Reference(NamedTuple):
         moved = readings.outputs.mean(axis=0) - self.outputs.mean
         return float(np.clip(self.accuracy + moved @ self.slopes, 0, 1))
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Reference":
-        """From the nested dict of arrays that `flax.serialization.to_state_dict` makes of one."""
-        moments = {name: Moments(**state[name]) for name in ASPECTS}
-        return cls(**{**state, **moments, "gauges": Gauges(**state["gauges"])})
-
 
 def by_aspect(readings: Readings, correlation: np.ndarray) -> tuple[np.ndarray, ...]:
     """The `[N, K]` values that are averaged for each of `ASPECTS`.

@@ -1,23 +1,25 @@
 """Scores from a fitted wrapper."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
 from dirwrap import _chunks
-from dirwrap._checks import Values
+from dirwrap._checks import InputError, Values
 from dirwrap._jit import outside_trace, wide_jit
 from dirwrap._mesh import rows_follow, shard_like, split_rows, to_host, using_mesh
 from dirwrap.rows.batch import Batch, from_arrays
-from dirwrap.sampling.api import DirichletScores, dirichlet_scores, summarise
+from dirwrap.sampling.api import dirichlet_scores
 from dirwrap.sampling.request import Design
-from dirwrap.wrapper import layer
+from dirwrap.wrapper.dirichlet import Layer, Summary
 from dirwrap.wrapper.inputs import Inputs, batch_inputs, traced_inputs
+from dirwrap.wrapper.layer import as_probabilities
 from dirwrap.wrapper.model import Model, Wrapper
-from dirwrap.wrapper.networks import LayerParameters
 
 
 class Scores(NamedTuple):
@@ -31,9 +33,12 @@ class Scores(NamedTuple):
         entropy: `-Σ mean · log(mean)`.
         variation_ratio: One minus the share of draws that vote for the most popular class.
         mean: The mean draw: the wrapper's own class probabilities.
-        beta: The concentration β.
+        beta: The concentration β. For `"auto"` it is the evidence behind `mean`, counted in labels.
+            It is low where labels are few, and for rows unlike those that the wrapper has seen.
         answer: The class that is judged: the black box's, or `mean`'s largest if the wrapper was
             fitted with `answer="suggestion"`.
+        mutual_information: `entropy` less the mean entropy of the draws. For `"auto"` it is the
+            part of the doubt that more labels would remove.
     """
 
     uncertainty: Array
@@ -43,12 +48,14 @@ class Scores(NamedTuple):
     mean: Array
     beta: Array
     answer: Array
+    mutual_information: Array
 
 
 def score(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Scores:
-    """Score rows by the closed form, `mean = (1 - w)·p + w·softmax(log_floor)`.
+    """Score rows in closed form, so that a row's scores depend on no key and on no other row.
 
-    A row's scores depend on no key and on no other row. Under `jit`, values go unchecked.
+    The rows may have any batch axes, or none, as under `vmap`. Under a JAX transformation, their
+    values go unchecked.
 
     Args:
         wrapper: From `fit` or `load`.
@@ -63,10 +70,10 @@ def score(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> S
         >>> dirwrap.error_auroc(scores.uncertainty, scores.answer == test.labels) > 0.9
         True
     """
-    inputs = _read_inputs(wrapper, embeddings, predictions)
+    inputs, batch_shape = _read_inputs(wrapper, embeddings, predictions)
     with using_mesh(embeddings, predictions):
         scores = score_inputs(wrapper.model, inputs)
-    return shard_like(scores, embeddings, predictions)
+    return shard_like(_with_batch_shape(scores, batch_shape), embeddings, predictions)
 
 
 def sample_scores(
@@ -91,14 +98,37 @@ def sample_scores(
         >>> print(abs(sampled.mean - score(wrapper, *rows).mean).max() < 0.02)
         True
     """
-    inputs = _read_inputs(wrapper, embeddings, predictions)
+    inputs, batch_shape = _read_inputs(wrapper, embeddings, predictions)
     with using_mesh(embeddings, predictions):
         scores = sample_inputs(key, wrapper.model, inputs, num_samples, design)
-    return shard_like(scores, embeddings, predictions)
+    return shard_like(_with_batch_shape(scores, batch_shape), embeddings, predictions)
+
+
+def error_interval(scores: Scores, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    """The central interval that holds `level` of the draws of each row's error probability.
+
+    In a draw of `Dirichlet(β·q)`, the chance of an error is `Beta(β·e, β·(1 - e))` round the
+    `error_probability` `e`. These are its exact quantiles, from SciPy, so they cannot be traced.
+    They are meant for `"auto"`, whose β is evidence.
+
+    Example:
+        >>> import dirwrap
+        >>> train, test = dirwrap.toy_problem(jax.random.key(0), size=1000)
+        >>> scores = score(dirwrap.fit(jax.random.key(1), *train), *test[:2])
+        >>> low, high = error_interval(scores)
+        >>> print(low.mean() < scores.error_probability.mean() < high.mean())
+        True
+    """
+    if not 0 < level < 1:
+        raise InputError(f"level is {level}; use a number between 0 and 1, such as 0.9.")
+    beta, error = (np.asarray(x, float) for x in to_host((scores.beta, scores.error_probability)))
+    wrong, right = (np.maximum(beta * share, 1e-30) for share in (error, 1 - error))
+    low, high = (special.betaincinv(wrong, right, (1 + side * level) / 2) for side in (-1, 1))
+    return low.astype(np.float32), high.astype(np.float32)
 
 
 def concentration(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Array:
-    """The β of each row's `Dirichlet(β·p)`, `[N]`. The smaller it is, the less `p` counts.
+    """The β of each row's Dirichlet, `[N]`. `Scores.beta` says what it means.
 
     Example:
         >>> import dirwrap
@@ -119,8 +149,8 @@ def sample_inputs(
     key: Array, model: Model, inputs: Inputs, num_samples: int, design: Design = "lattice"
 ) -> Scores:
     """`sample_scores`, for rows that have been checked."""
-    parameters = _chunks.map_rows(_parameters, model, *inputs[:3])
-    return _sample(key, model, parameters, inputs.p, inputs.predicted, num_samples, design)
+    layer = _chunks.map_rows(_layer, model, *inputs[:3])
+    return _sample(key, model, layer, inputs.predicted, num_samples, design)
 
 
 def judged_answers(model: Model, inputs: Inputs, scores: Scores) -> np.ndarray:
@@ -134,76 +164,101 @@ def inputs_for(wrapper: Wrapper, batch: Batch) -> Inputs:
     return batch_inputs(batch, wrapper.class_map, wrapper.num_classes, wrapper.reads_unmapped)
 
 
-def closed_form_scores(
-    model: Model, parameters: LayerParameters, p: Array, predicted: Array
-) -> Scores:
-    """The scores that follow from what a network says."""
-    summary = summarise(*layer.closed_form(parameters.beta, p, parameters.log_floor))
-    return _judge(model, parameters, p, predicted, summary)
+def layer_scores(model: Model, layer: Layer, predicted: np.ndarray) -> Scores:
+    """The scores that follow from a layer in NumPy arrays."""
+    # The arrays go unread, and without them all models of one kind share a compilation.
+    return _chunks.map_rows(_layer_scores, jax.tree.map(lambda _: None, model), layer, predicted)
 
 
-def _read_inputs(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Inputs:
-    class_map, num_classes, unmapped = (
-        wrapper.class_map,
-        wrapper.num_classes,
-        wrapper.reads_unmapped,
-    )
+def _read_inputs(
+    wrapper: Wrapper, embeddings: Values | None, predictions: Values
+) -> tuple[Inputs, tuple[int, ...] | None]:
+    """Also give the batch axes that have been flattened into rows, unless they were rows."""
+    embeddings, predictions, batch_shape = _as_rows(embeddings, predictions)
+    class_map, unmapped = wrapper.class_map, wrapper.reads_unmapped
     if outside_trace():
         arrays = to_host((embeddings, predictions))
-        batch = from_arrays(*arrays, num_classes=num_classes, class_map=class_map)
-        return inputs_for(wrapper, batch)
-    given = layer.as_probabilities(predictions, wrapper.num_box_classes)
+        batch = from_arrays(*arrays, num_classes=wrapper.num_classes, class_map=class_map)
+        return inputs_for(wrapper, batch), batch_shape
+    given = as_probabilities(predictions, wrapper.num_box_classes)
     inputs = traced_inputs(embeddings, given, class_map, unmapped)
     wrapper.check_width(inputs.features)
-    return inputs
+    return inputs, batch_shape
+
+
+def _as_rows(embeddings: Any, predictions: Any) -> tuple[Any, Any, tuple[int, ...] | None]:
+    """Flatten the batch axes of arrays. Anything else is left for the checks to judge."""
+    given = [x for x in (embeddings, predictions) if x is not None]
+    if not all(isinstance(x, np.ndarray | jax.Array) for x in given):
+        return embeddings, predictions, None
+    if embeddings is not None:
+        batch_shape = embeddings.shape[:-1]
+    elif predictions.ndim == 1 and outside_trace():
+        batch_shape = predictions.shape
+    else:
+        probabilities = predictions.ndim == 2 and outside_trace()
+        probabilities |= jnp.issubdtype(predictions.dtype, jnp.floating)
+        batch_shape = predictions.shape[: predictions.ndim - probabilities]
+    fits = predictions.shape[: len(batch_shape)] == batch_shape
+    if len(batch_shape) == 1 or not fits or predictions.ndim > len(batch_shape) + 1:
+        return embeddings, predictions, None
+    size = math.prod(batch_shape)
+    rows = jax.tree.map(
+        lambda x: x.reshape(size, *x.shape[len(batch_shape) :]), (embeddings, predictions)
+    )
+    return *rows, batch_shape
+
+
+def _with_batch_shape(scores: Scores, batch_shape: tuple[int, ...] | None) -> Scores:
+    if batch_shape is None:
+        return scores
+    return jax.tree.map(lambda field: field.reshape((*batch_shape, *field.shape[1:])), scores)
 
 
 @wide_jit()
 @rows_follow("p")
 def _score(model: Model, x: Array, p: Array, unmapped: Array, predicted: Array) -> Scores:
     x, p, unmapped, predicted = split_rows((x, p, unmapped, predicted))
-    return closed_form_scores(model, model(x, p, unmapped), p, predicted)
+    return _layer_scores(model, model(x, p, unmapped), predicted)
+
+
+@wide_jit()
+def _layer_scores(model: Model, layer: Layer, predicted: Array) -> Scores:
+    return _judge(model, layer, predicted, model.summarise(layer))
 
 
 @wide_jit()
 @rows_follow("p")
-def _parameters(model: Model, x: Array, p: Array, unmapped: Array) -> LayerParameters:
-    parameters = model(*split_rows((x, p, unmapped)))
-    if parameters.log_floor is None:
-        return parameters
-    return parameters._replace(log_floor=jnp.broadcast_to(parameters.log_floor, p.shape))
+def _layer(model: Model, x: Array, p: Array, unmapped: Array) -> Layer:
+    layer = model(*split_rows((x, p, unmapped)))
+    if layer.log_floor is None:
+        return layer
+    return layer._replace(log_floor=jnp.broadcast_to(layer.log_floor, p.shape))
 
 
 @wide_jit("num_samples", "design")
-@rows_follow("p")
+@rows_follow("predicted")
 def _sample(
-    key: Array,
-    model: Model,
-    parameters: LayerParameters,
-    p: Array,
-    predicted: Array,
-    num_samples: int,
-    design: Design,
+    key: Array, model: Model, layer: Layer, predicted: Array, num_samples: int, design: Design
 ) -> Scores:
-    alpha = parameters.beta[:, None] * p
-    summary = dirichlet_scores(
-        key, alpha, num_samples, log_floor=parameters.log_floor, design=design
-    )
-    return _judge(model, parameters, p, predicted, summary)
+    alpha = layer.beta[:, None] * layer.centre
+    drawn = dirichlet_scores(key, alpha, num_samples, log_floor=layer.log_floor, design=design)
+    summary = Summary(*(getattr(drawn, name) for name in Summary._fields))
+    return _judge(model, layer, predicted, summary)
 
 
-def _judge(
-    model: Model, parameters: LayerParameters, p: Array, predicted: Array, summary: DirichletScores
-) -> Scores:
-    mean, entropy, variation_ratio = summary.mean, summary.entropy, summary.variation_ratio
+def _judge(model: Model, layer: Layer, predicted: Array, summary: Summary) -> Scores:
+    mean, entropy, variation_ratio, information = summary
     answer = jnp.maximum(predicted, 0) if model.answer == "prediction" else mean.argmax(axis=1)
     # 1 - mean[answer] would round every very confident row to zero, and tie them.
-    others = 1 - jax.nn.one_hot(answer, p.shape[1], dtype=jnp.float32)
+    others = 1 - jax.nn.one_hot(answer, model.num_classes, dtype=jnp.float32)
     error = jnp.minimum(jnp.sum(mean * others, axis=1), 1)
-    uncertainty = model.network.uncertainty(error, entropy)
-    if parameters.outlier_logit is not None:
-        uncertainty += (1 - uncertainty) * jax.nn.sigmoid(parameters.outlier_logit)
+    uncertainty = model.uncertainty(error, entropy)
+    if layer.outlier_logit is not None:
+        uncertainty += (1 - uncertainty) * jax.nn.sigmoid(layer.outlier_logit)
     largest = model.largest_uncertainty
     unanswered = (predicted < 0) & (model.answer == "prediction")
     uncertainty = jnp.where(unanswered, largest, jnp.minimum(uncertainty, largest))
-    return Scores(uncertainty, error, entropy, variation_ratio, mean, parameters.beta, answer)
+    return Scores(
+        uncertainty, error, entropy, variation_ratio, mean, layer.beta, answer, information
+    )

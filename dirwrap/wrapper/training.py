@@ -1,114 +1,54 @@
-"""The Optax loop that both methods share."""
+"""What `fit` gives to a method, and gets back."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array
 
 from dirwrap._checks import Progress
-from dirwrap._jit import wide_jit
-from dirwrap._mesh import split_rows
-from dirwrap.wrapper.inputs import Examples
-from dirwrap.wrapper.layer import wrapper_loss
-from dirwrap.wrapper.model import Model
+from dirwrap.wrapper.holding_out import TrainingRows
+from dirwrap.wrapper.inputs import Examples, Inputs
+from dirwrap.wrapper.model import Answer, Model
+from dirwrap.wrapper.scoring import Scores
 
 
-class Recipe(NamedTuple):
-    """How to train. It is static under `jit`."""
+class Options(NamedTuple):
+    """The arguments of `fit` that a method needs."""
 
-    epochs: int
-    steps_per_epoch: int
-    batch_size: int
-    learning_rate: float
+    answer: Answer
     num_samples: int | None
+    epochs: int | None
     penalty: float
-    anneal: bool = False
-    prior: Callable[[Any, int], Array] | None = None  # of the parameters and the number of rows
-
-    def optimiser(self) -> optax.GradientTransformation:
-        steps = self.epochs * self.steps_per_epoch
-        rate = optax.cosine_decay_schedule(self.learning_rate, steps, alpha=float(not self.anneal))
-        # One flat vector compiles and runs far faster than a dozen small ones.
-        return optax.flatten(optax.adam(rate))
+    log_floor: float | None
+    progress: Progress
 
 
-def train(
-    rng: np.random.Generator, model: Model, examples: Examples, recipe: Recipe, progress: Progress
-) -> Iterator[Model]:
-    """Initialise the network, and yield the model after each epoch.
+class Trained(NamedTuple):
+    """A model, the positions of some examples, and its scores on them as if they were new.
 
-    `examples.features` holds the network's own inputs.
+    `tied` marks those whose scores have been moved to a level that the model really gives.
     """
-    examples = jax.tree.map(jnp.asarray, examples)
-    key, model, state = _start(rng.integers(2**31), model, examples, recipe)
-    shape = (recipe.steps_per_epoch, recipe.batch_size)
-    for _ in progress(range(recipe.epochs)):
-        batches = np.resize(rng.permutation(len(examples.labels)), shape)
-        key, model, state = _epoch(key, model, state, examples, batches, recipe)
-        yield jax.block_until_ready(model)
+
+    model: Model
+    held: np.ndarray
+    scores: Scores
+    tied: np.ndarray
 
 
-@wide_jit("num_samples")
-def mean_loss(
-    key: Any, model: Model, batch: Examples, *, num_samples: int | None, penalty: float
-) -> Array:
-    """`wrapper_loss`, plus the cross-entropy of the network's outlier detector if it has one."""
-    parameters = model.apply(batch.features, batch.p)
-    losses = wrapper_loss(
-        key,
-        parameters.beta,
-        batch.p,
-        batch.labels,
-        in_distribution=batch.in_distribution,
-        log_floor=parameters.log_floor,
-        num_samples=num_samples,
-        penalty=penalty,
-    )
-    if parameters.outlier_logit is not None:
-        outside = (~batch.in_distribution).astype(jnp.float32)
-        losses += optax.sigmoid_binary_cross_entropy(parameters.outlier_logit, outside)
-    return losses.mean()
+class Method(NamedTuple):
+    """All that `fit` knows of a method. What scoring knows is in its `Model`.
 
+    Attributes:
+        train: Fits a model to the examples' `TrainingRows`, and to some unlabelled rows.
+        most_unlabelled: How many of those it reads, given the number of classes. A method that
+            reads none needs labels.
+        num_samples: The draws a row that it trains through and reports by default, if any.
+        needs_features: Whether it refuses to go without them.
+        reads_unmapped: Whether it can find outliers by the black box's own classes.
+    """
 
-@wide_jit("recipe")
-def _start(
-    seed: Any, model: Model, examples: Examples, recipe: Recipe
-) -> tuple[Array, Model, optax.OptState]:
-    key, init_key = jax.random.split(jax.random.key(seed))
-    params = model.network.init(init_key, examples.features, examples.p)["params"]
-    return key, model.replace(params=params), recipe.optimiser().init(params)
-
-
-@wide_jit("recipe")
-def _epoch(
-    key: Array,
-    model: Model,
-    state: optax.OptState,
-    examples: Examples,
-    batches: Any,
-    recipe: Recipe,
-) -> tuple[Array, Model, optax.OptState]:
-    num_rows = len(examples.labels)
-
-    def loss(params: Any, key: Array, rows: Array) -> Array:
-        batch = split_rows(jax.tree.map(lambda x: x[rows], examples))
-        trial = model.replace(params=params)
-        misfit = mean_loss(
-            key, trial, batch, num_samples=recipe.num_samples, penalty=recipe.penalty
-        )
-        return misfit + (recipe.prior(params, num_rows) / num_rows if recipe.prior else 0)
-
-    def step(carry: tuple, rows: Array) -> tuple[tuple, None]:
-        key, params, state = carry
-        key, draw_key = jax.random.split(key)
-        updates, state = recipe.optimiser().update(
-            jax.grad(loss)(params, draw_key, rows), state, params
-        )
-        return (key, optax.apply_updates(params, updates), state), None
-
-    (key, params, state), _ = jax.lax.scan(step, (key, model.params, state), batches)
-    return key, model.replace(params=params), state
+    train: Callable[[np.random.Generator, Examples, TrainingRows, Inputs, Options], Trained]
+    most_unlabelled: Callable[[int], int]
+    num_samples: int | None
+    needs_features: bool
+    reads_unmapped: bool

@@ -41,7 +41,9 @@ def test_evaluate_says_whether_the_promise_holds(run, make_table):
     assert "It does not hold" in out
     assert "It does not hold" in Path("out.html").read_text(encoding="utf-8")
 
-    trained = dirwrap.load("m").held_out.rows
+    trained = dirwrap.fit_table(
+        jax.random.key(0), make_table(1000), max_risk=0.15
+    ).wrapper.held_out.rows
     make_table(1000).iloc[trained].to_csv("trained.csv", index=False)
     assert run("evaluate m trained.csv --json").json["certificate"]["status"] == "untested"
 
@@ -112,7 +114,7 @@ def test_ties_are_named_and_the_share_is_the_real_one(run):
     right = np.r_[np.arange(300) < 270, np.arange(200) < 120]
     labels = np.where(right == (predicted == "yes"), "yes", "no")
     pd.DataFrame({"prediction": predicted, "label": labels}).to_csv("t.csv", index=False)
-    assert "rejects 40.0% of held-out rows. Ties allow" in run("fit t.csv -o m --reject 30%").out
+    assert "rejects 40.0% of rows like these. Ties allow" in run("fit t.csv -o m --reject 30%").out
     assert "(40.0%)" in run("score m t.csv -o out.csv").out
 
 

@@ -27,9 +27,9 @@ def test_every_array_is_kept(wrapper):
             (
                 wrapper.record.memory.fingerprints,
                 wrapper.label_counts,
-                wrapper.held_out.uncertainty,
+                np.sort(wrapper.held_out.uncertainty),
             ),
-            (old["seen"], old["label_counts"], old["held_out/uncertainty"]),
+            (old["seen"], old["label_counts"], np.sort(old["held_out/uncertainty"])),
         )
 
 

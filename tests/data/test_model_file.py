@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 
@@ -19,7 +20,9 @@ quick = settings(derandomize=True, deadline=None, max_examples=25, database=None
 
 @pytest.fixture(scope="module", params=["auto", "paper"])
 def wrapper(request):
-    return dirwrap.fit(jax.random.key(0), *ROWS, method=request.param, class_map=[0, 1, 2])
+    wrapper = dirwrap.fit(jax.random.key(0), *ROWS, method=request.param, class_map=[0, 1, 2])
+    record = dataclasses.replace(wrapper.record, held_out=wrapper.held_out.anonymous())
+    return wrapper.replace(record=record)
 
 
 @pytest.fixture(scope="module")

@@ -34,11 +34,19 @@ def test_fresh_rows_are_not_taken_for_training_rows(view):
         assert (known.trained.sum(), known.related.sum(), known.confused) == (0, 0, False)
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", list(VIEWS)[:-1])
 def test_training_rows_are_picked_out_of_a_longer_table(view):
     known = remember(draw(view, slice(1000))).recognise(draw(view, slice(2000)))
     assert (known.trained.sum(), known.confused) == (1000, False)
-    assert known.trained[:1000].mean() > (0.7 if view == "few values" else 0.9)
+    assert known.trained[:1000].mean() > 0.99
+
+
+def test_rows_that_only_their_labels_would_tell_apart_are_not_guessed_at():
+    assert (
+        remember(draw("few values", slice(1000)))
+        .recognise(draw("few values", slice(2000)))
+        .confused
+    )
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -62,7 +62,7 @@ def test_results_are_typed_and_plain(fitted, tmp_path):
 def test_a_wrapper_from_a_table_is_a_pytree_of_its_model_alone(fitted):
     _, p, _ = blind_spot(8)
     x, wrapper = np.zeros((8, 8)), jax.device_put(fitted.wrapper)
-    assert {leaf.dtype.kind for leaf in jax.tree.leaves(wrapper)} == {"f", "b"}
+    assert {leaf.dtype.kind for leaf in jax.tree.leaves(wrapper)} == {"f", "u"}
     assert wrapper.record is fitted.wrapper.record
     traced, eager = jax.jit(dirwrap.score)(wrapper, x, p), dirwrap.score(fitted.wrapper, x, p)
     np.testing.assert_allclose(traced.uncertainty, eager.uncertainty, atol=1e-5)

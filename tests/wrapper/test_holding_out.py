@@ -6,32 +6,45 @@ import numpy as np
 import pytest
 
 import dirwrap
-from dirwrap.wrapper import ridge
+from dirwrap.wrapper.auto import ridge
 from tests.problems import blind_spot, calibrated, jitter
 
 KEY = jax.random.key(0)
 
 
-def test_folds_and_single_rows_are_left_out_exactly():
+@pytest.mark.parametrize("categorical", [False, True])
+def test_folds_and_single_rows_are_left_out_exactly(categorical):
     rng = np.random.default_rng(0)
     x = np.float32(rng.normal(size=(60, 5)))
     y = np.float32(x[:, :2] + rng.normal(size=(60, 2)))
-    members = np.array([[0, 7, 9, 60], [3, 4, 20, 41]])
-    parts = [ridge.moments(x[rows[rows < 60]], [y[rows[rows < 60]]]) for rows in members]
-    folds = ridge.Folds(jax.tree.map(lambda *one: np.stack(one), *parts), members)
-    (found,) = jax.jit(ridge.solve)(ridge.moments(x, [y]), x, [y], folds)
+    members = [np.array([0, 7, 9]), np.array([3, 4, 20, 41])]
+    precision = np.eye(5) + 0.5
+    if categorical:
+        precision, classes = None, np.arange(60) % 5
+        x, y = np.eye(5, dtype="f4")[classes], y + np.float32(classes[:, None])
+    features = ridge.categories(classes, 5) if categorical else x
+    folds = [ridge.Fold(ridge.Moments.of(features[rows], y[rows]), rows) for rows in members]
+    moments = ridge.Moments.of(features, y)
+    found = ridge.Ridge(moments, features, y, folds, precision).fit(slice(None))
 
-    def weights(penalty, kept):
-        return np.linalg.solve(x[kept].T @ x[kept] + penalty * np.eye(5), x[kept].T @ y[kept])
+    def weights(kept):
+        penalty = found.penalty * (np.eye(5) if categorical else precision)
+        return np.linalg.solve(x[kept].T @ x[kept] + penalty, x[kept].T @ y[kept])
 
-    def left_out(penalty, row):
+    def left_out(row):
         absent = next((rows for rows in members if row in rows), [row])
-        return x[row] @ weights(penalty, ~np.isin(np.arange(60), absent))
+        return x[row] @ weights(~np.isin(np.arange(60), absent))
 
-    trials = {one: np.array([left_out(one, row) for row in range(60)]) for one in ridge._PENALTIES}
-    best = min(trials, key=lambda penalty: np.square(trials[penalty] - y).sum())
-    np.testing.assert_allclose(found.left_out, trials[best], atol=1e-4)
-    np.testing.assert_allclose(found.weights, weights(best, slice(None)), atol=1e-4)
+    np.testing.assert_allclose(found.left_out, list(map(left_out, range(60))), atol=1e-4)
+    np.testing.assert_allclose(found.weights, weights(slice(None)), atol=1e-4)
+
+
+@pytest.mark.parametrize(("signal", "least", "most"), [(0, 100, np.inf), (1, 0, 3.2)])
+def test_the_shrinkage_is_learned(signal, least, most):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.normal(size=(300, 20)) / np.sqrt(20))
+    y = np.float32(signal * x @ rng.normal(size=(20, 1)) + rng.normal(size=(300, 1)))
+    assert least < ridge.Ridge(ridge.Moments.of(x, y), x, y).fit(slice(None)).penalty < most
 
 
 @pytest.mark.parametrize("cosine", [1, 0.9999])
