@@ -2,6 +2,7 @@ import ast
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from dirwrap.cli import main
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"sampling", "metrics"},
+    {"sampling", "random", "metrics"},
     {"rows", "black_box"},
     {"wrapper", "assessment", "toy"},
     {"decisions"},
@@ -39,7 +40,8 @@ def test_the_examples_run_and_python_decides_as_the_commands_do(page, tmp_path, 
     ).to_csv("answers.csv", index=False)
 
     text, names = (ROOT / page).read_text("utf-8"), {}
-    exec("".join(re.findall(r"```python\n(.*?)```", text, re.S)), names)
+    with jax.numpy_dtype_promotion("standard"):  # as users have it, and as Optax needs it
+        exec("".join(re.findall(r"```python\n(.*?)```", text, re.S)), names)
     assert 0 < names["rejected"].mean() < 0.5
     for line in re.findall(
         r"^dirwrap ([^#\n]*)", "".join(re.findall(r"```sh.*?```", text, re.S)), re.M

@@ -53,7 +53,7 @@ def apply_weights(p: Values, weights: Values) -> Values:
     """The arithmetic of `map_classes`, on NumPy or JAX arrays."""
     with full_precision():  # a caller's own `jit` traces this outside any `wide_jit`
         mapped = p @ weights
-    mapped = mapped + (mapped.sum(axis=1, keepdims=True) == 0)
+    mapped = mapped + (mapped.sum(axis=1, keepdims=True) == 0).astype(mapped.dtype)
     return mapped / mapped.sum(axis=1, keepdims=True)
 
 

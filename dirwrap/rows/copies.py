@@ -73,6 +73,13 @@ def find_copies(batch: Batch, output: Output) -> Copies:
     return Copies(linked(alike, first_equal(batch.ids, missing=0)), signatures, ruler)
 
 
+def is_distinct(features: np.ndarray) -> np.ndarray:
+    """Whether each row is the first of its copies, as far as its features alone can tell."""
+    if (ruler := fit_ruler(features)) is None:
+        return np.ones(len(features), bool)
+    return is_first(alike_by_features(Signatures.of(features, ruler), ruler))
+
+
 def fit_ruler(features: np.ndarray) -> Ruler | None:
     """Measure the features, or give `None` if they say too little to identify a row."""
     if not features.size:

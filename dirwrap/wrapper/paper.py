@@ -147,7 +147,9 @@ def _epoch(
     def step(carry: tuple, rows: Array) -> tuple[tuple, None]:
         key, params, state = carry
         key, draw_key = jax.random.split(key)
-        updates, state = _OPTIMISER.update(jax.grad(loss)(params, draw_key, rows), state, params)
+        gradient = jax.grad(loss)(params, draw_key, rows)
+        with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to an integer's power
+            updates, state = _OPTIMISER.update(gradient, state, params)
         return (key, optax.apply_updates(params, updates), state), None
 
     (key, params, state), _ = jax.lax.scan(step, (key, model.params, state), batches)

@@ -6,6 +6,8 @@ import pytest
 from scipy import special
 
 import dirwrap
+from dirwrap.wrapper.auto.kernel import fit_kernel
+from dirwrap.wrapper.auto.teaching import plan_labels
 from dirwrap.wrapper.dirichlet import Layer, plain_summary
 from tests.problems import clusters, hide
 
@@ -70,3 +72,23 @@ def test_the_interval_holds_its_share_of_the_draws(wrappers):
     np.testing.assert_allclose(inside[doubtful], 0.8, atol=0.03)
     with pytest.raises(dirwrap.InputError, match="level is 90"):
         dirwrap.error_interval(scores, 90)
+
+
+def test_the_plan_matches_refitting_the_process_for_each_candidate():
+    x = np.float32(np.random.default_rng(0).normal(size=(60, 4)) / 2)
+    kernel, errors = fit_kernel(x), np.linspace(0.05, 0.5, 50, dtype="f4")
+    worth, features = errors * (1 - errors) + 1e-3, kernel(x).astype(float)
+
+    def variances(labelled):
+        precision = kernel.precision() + features[labelled].T @ features[labelled]
+        return np.einsum("nf,fn->n", features, np.linalg.solve(precision, features.T))[10:]
+
+    def gain(labelled, row):
+        fall = variances(labelled) - variances([*labelled, row + 10])
+        return worth[row] * np.delete(np.sqrt(worth) * fall, row).sum()
+
+    labelled = list(range(10))
+    for pick in plan_labels(kernel, x[:10], x[10:], errors, 8):
+        free = [row for row in range(50) if row + 10 not in labelled]
+        assert pick == max(free, key=lambda row: gain(labelled, row))
+        labelled.append(pick + 10)

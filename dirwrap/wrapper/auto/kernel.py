@@ -25,7 +25,7 @@ class Kernel(NamedTuple):
     def __call__(self, x: Matrix) -> Matrix:
         """`[N, 1 + D + landmarks]` features."""
         xp = x.__array_namespace__()
-        return xp.hstack([xp.ones((len(x), 1), x.dtype), x, self._similarities(x)])
+        return xp.hstack([xp.ones((x.shape[0], 1), x.dtype), x, self._similarities(x)])
 
     def variance(self, x: Matrix) -> Vector:
         """The prior variance at each row, of which the features miss a part far from landmarks."""
@@ -40,7 +40,7 @@ class Kernel(NamedTuple):
     def _similarities(self, x: Matrix) -> Matrix:
         # As one product. Given the squares as separate terms, XLA recomputes them for every tile.
         xp, landmarks = x.__array_namespace__(), self.landmarks
-        left = xp.column_stack([x, squared_lengths(x), xp.ones(len(x), x.dtype)])
+        left = xp.column_stack([x, squared_lengths(x), xp.ones(x.shape[0], x.dtype)])
         ones = xp.ones(len(landmarks), x.dtype)
         right = _DECAY * xp.column_stack([2 * landmarks, -ones, -squared_lengths(landmarks)])
         return xp.exp(xp.maximum(left @ right.T, -20))

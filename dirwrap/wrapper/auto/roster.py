@@ -26,7 +26,7 @@ class Roster(NamedTuple):
     def _places(self, x: Matrix) -> Vector:
         xp = x.__array_namespace__()
         cells = xp.floor(x @ self.projection).astype("int32").astype("uint32")
-        bits = xp.zeros(len(x), "uint32")
+        bits = xp.zeros(x.shape[0], "uint32")
         for cell in cells.T:
             bits = (bits ^ cell) * np.uint32(0x9E3779B1)
             bits ^= bits >> 15

@@ -8,7 +8,7 @@ import numpy as np
 from dirwrap._checks import Progress
 from dirwrap._mesh import to_host
 from dirwrap.rows.batch import join, take
-from dirwrap.rows.copies import Signatures, alike_by_features, fit_ruler, is_first
+from dirwrap.rows.copies import is_distinct
 from dirwrap.rows.scaling import fit_scaler
 from dirwrap.wrapper.auto import corrections
 from dirwrap.wrapper.auto.arithmetic import Matrix, softmax
@@ -78,7 +78,7 @@ def _teach(
     order = rng.permutation(count + len(unlabelled.p))[: most_student_rows(num_classes)]
     seen = take(join([labelled, unlabelled]), order)
     # The labelled rows are distinct already.
-    distinct = _is_distinct(seen.features) if len(unlabelled.p) else np.ones(len(order), bool)
+    distinct = is_distinct(seen.features) if len(unlabelled.p) else np.ones(len(order), bool)
     pool = take(seen, distinct)
     scaler = fit_scaler(pool.features[:_SCALER_ROWS])
     seen_x = scaler(seen.features) / math.sqrt(max(seen.features.shape[1], 1))
@@ -167,13 +167,6 @@ def _learn_outliers(
     inside = order < len(inliers.p)
     detector, logits = fit_detector(signs, q, inside, folds, model.kernel.precision())
     return model.replace(detector=detector), logits[np.argsort(order)[: len(held.p)]]
-
-
-def _is_distinct(features: np.ndarray) -> np.ndarray:
-    """Whether each row is the first of its copies. Rows that their features do not identify are."""
-    if (ruler := fit_ruler(features)) is None:
-        return np.ones(len(features), bool)
-    return is_first(alike_by_features(Signatures.of(features, ruler), ruler))
 
 
 def _limit(limits: tuple[int, int], num_classes: int) -> int:
