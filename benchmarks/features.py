@@ -12,9 +12,12 @@ from pathlib import Path
 import jax
 import numpy as np
 from scipy import special
+from sklearn.naive_bayes import GaussianNB
 
 import dirwrap
 from benchmarks.timing import Record, seconds
+from dirwrap.cli import NO_PROMISE
+from dirwrap.estimator import WrappedClassifier
 
 KEY = jax.random.key(0)
 _MOST_PROBABILITIES = 10**8
@@ -73,9 +76,34 @@ def functions(rows: int, classes: int) -> dict[str, Callable[[], object]]:
     }
 
 
+def decision_functions(rows: int, classes: int) -> dict[str, Callable[[], object]]:
+    x, p, labels = new = problem(rows, classes, 32)
+    wrapper = dirwrap.fit(KEY, *problem(1000, classes, 32, seed=1))
+    fresh, shops, call = problem(2000, classes, 32, seed=2), np.arange(rows) % 20, functools.partial
+    certified, _ = dirwrap.certify(wrapper, *fresh, max_risk=0.4, sets=0.9, per="answer")
+    priced = dirwrap.with_costs(wrapper, np.tri(classes) + 1 - 2 * np.eye(classes), review=0.3)
+    black_box = GaussianNB().fit(*problem(20 * classes, classes, 32, seed=3)[::2])
+    estimator = WrappedClassifier(black_box, reject=0.1)
+    return {
+        **{
+            f"certify, per {name}": call(dirwrap.certify, wrapper, *new, max_risk=0.4, per=per)
+            for name, per in {"answer": "answer", "label": "label", "value": shops}.items()
+        },
+        "certify, sets": call(dirwrap.certify, wrapper, *new, sets=0.9),
+        "decide, per answer with sets": call(dirwrap.decide, certified, x, p),
+        "decide, costs": call(dirwrap.decide, priced, x, p),
+        "monitor": call(dirwrap.monitor, certified, x, p),
+        "monitor, with labels": call(dirwrap.monitor, certified, *new),
+        "WrappedClassifier.fit": call(estimator.fit, x, labels),
+        "WrappedClassifier.predict": call(estimator.predict, x),
+    }
+
+
 def command(folder: str, line: str) -> None:
     arguments = [sys.executable, "-m", "dirwrap", *line.split()]
-    subprocess.run(arguments, cwd=folder, check=True, capture_output=True)
+    done = subprocess.run(arguments, cwd=folder, capture_output=True)
+    if done.returncode != NO_PROMISE:  # which is a result too, and takes as long
+        done.check_returncode()
 
 
 def commands(folder: str, rows: int, classes: int) -> dict[str, Callable[[], object]]:
@@ -83,27 +111,39 @@ def commands(folder: str, rows: int, classes: int) -> dict[str, Callable[[], obj
         x, p, labels = problem(rows, classes, 32, seed)
         labels[::2] = -1
         np.savez(Path(folder, name), embeddings=x, predictions=p, labels=labels)
-    lines = (
-        "fit train.npz -o model",
-        "certify model new.npz --max-risk 0.3",
-        "score model new.npz -o out.parquet",
-        "evaluate model new.npz",
-        "assess new.npz",
-        "next new.npz -o out.parquet",
-    )
+    lines = {
+        "fit": "train.npz -o model",
+        "certify": "model new.npz --max-risk 0.3",
+        "score": "model new.npz -o out.parquet",
+        "evaluate": "model new.npz",
+        "assess": "new.npz",
+        "next": "new.npz -o out.parquet",
+        "monitor": "model new.npz",
+        "certify --per answer --sets 90%": "model new.npz --max-risk 0.4 -o apart",
+        "score --review-cost 0.3": "apart new.npz -o out.csv",
+    }
     return {
-        f"dirwrap {line.split()[0]}": functools.partial(command, folder, line) for line in lines
+        f"dirwrap {name}": functools.partial(command, folder, f"{name} {rest}")
+        for name, rest in lines.items()
     }
 
 
 def measure(rows: int, classes: int) -> Iterator[Record]:
     """Seconds for a first call and a warm one. A command is a new process, so always a first."""
-    for name, call in functions(rows, classes).items():
+    for name, call in (functions(rows, classes) | decision_functions(rows, classes)).items():
         first, warm = (seconds(lambda call=call: jax.block_until_ready(call())) for _ in range(2))
         yield {"call": name, "first_s": first, "warm_s": warm}
     with tempfile.TemporaryDirectory() as folder:
         for name, call in commands(folder, rows, classes).items():
             yield {"call": name, "first_s": seconds(call)}
+
+
+def growth(record: Record, earlier: list[Record]) -> Record:
+    """Its time over that of the same call on a tenth of the rows, which should be at most 12."""
+    tenth = record["call"], record["rows"] // 10, record["classes"]
+    time = "warm_s" if "warm_s" in record else "first_s"
+    same = (one for one in earlier if (one["call"], one["rows"], one["classes"]) == tenth)
+    return next(({"over_a_tenth": record[time] / one[time]} for one in same), {})
 
 
 def run(*, quick: bool, scale: float) -> list[Record]:
@@ -114,6 +154,6 @@ def run(*, quick: bool, scale: float) -> list[Record]:
         if rows * classes <= _MOST_PROBABILITIES:
             size = {"rows": max(int(rows * scale), 100), "classes": classes}
             for record in measure(**size):
-                records.append(size | record)
+                records.append(size | record | growth(size | record, records))
                 print(records[-1], file=sys.stderr)  # the whole takes ten minutes
     return records

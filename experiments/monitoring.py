@@ -34,7 +34,7 @@ class Setting(NamedTuple):
     changes: dict[str, Draw]
 
 
-def adult_setting(data: Path, rng: np.random.Generator, *, features: bool) -> Setting:
+def adult_setting(data: Path, rng: np.random.Generator, *, features: bool, size: int) -> Setting:
     old, new = adult.halves(data, rng)
 
     def draw(change: Callable[[np.random.Generator], pd.DataFrame]) -> Draw:
@@ -54,9 +54,9 @@ def adult_setting(data: Path, rng: np.random.Generator, *, features: bool) -> Se
         "positives 10% to 30%": more_positives,
         "only people over 40": lambda rng: some(rng, new[new.age > 40]),
     }
-    name = "adult" if features else "adult, no features"
+    name = f"adult, {size} rows" + ", no features" * (not features)
     return Setting(
-        name, adult.table(old, features=features), {k: draw(v) for k, v in changes.items()}
+        name, adult.table(old[:size], features=features), {k: draw(v) for k, v in changes.items()}
     )
 
 
@@ -103,8 +103,8 @@ def settings(run: Run) -> Iterator[Setting]:
     products = [join([task.train, task.test]) for task in tasks]
     products = [rows for rows in products if len(rows.labels) >= _TEXT_ROWS + ROWS + 100]
     for seed in run.seeds:
-        for features in True, False:
-            yield adult_setting(run.data, np.random.default_rng(seed), features=features)
+        for features, size in (True, 4000), (False, 4000), (True, 1000):
+            yield adult_setting(run.data, np.random.default_rng(seed), features=features, size=size)
         yield review_setting(products, seed % len(products), np.random.default_rng(seed))
 
 
