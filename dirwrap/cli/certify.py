@@ -15,6 +15,7 @@ from dirwrap.workflows.promises import each
 
 _PARTS_SHOWN = 12
 _WORSE_NAMED = 3
+_FURTHEST = 4  # times the rows at hand; an estimate beyond that rests on a few errors
 
 
 def run(options: Namespace) -> int:
@@ -104,10 +105,14 @@ def _print_promises(result: Certification, options: Namespace, rows: str) -> Non
 def _print_what_would_pass(result: Certification, refused: Certificate, options: Namespace) -> None:
     if refused.lowest_risk:
         print(f"The lowest risk that they certify is about {refused.lowest_risk:.1%}.")
-    if refused.labels_needed:
+    if refused.labels_needed and refused.labels_needed <= _FURTHEST * result.rows:
+        aside = ", besides those to train on" * (options.command == "fit")
         print(
-            f"About {refused.labels_needed:,} such rows would certify {100 * options.max_risk:g}%."
+            f"About {refused.labels_needed:,} such rows would certify "
+            f"{100 * options.max_risk:g}%{aside}."
         )
+    elif refused.labels_needed:
+        print("More labels may help, but it would take too many for these rows to say how many.")
     elif result.per == "label":
         count = result.wrapper.num_classes
         needed = fewest_rows(options.max_risk, options.delta / count)
@@ -121,4 +126,4 @@ def _print_what_would_pass(result: Certification, refused: Certificate, options:
         needed = fewest_rows(options.max_risk, options.delta)
         print(f"Each takes {needed:,} rows that are confidently right, and more for each error.")
     else:
-        print("More labels are unlikely to help: even the most certain rows are wrong too often.")
+        print("Even the most certain of these rows are wrong too often.")

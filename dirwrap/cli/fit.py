@@ -16,6 +16,10 @@ def run(options: Namespace) -> int:
         reject=options.reject,
         max_risk=options.max_risk,
         delta=options.delta,
+        sets=options.sets,
+        per=options.per,
+        cost=options.cost,
+        review_cost=options.review_cost,
         method=options.method,
         answer=options.answer,
         ood=options.ood,
@@ -24,14 +28,21 @@ def run(options: Namespace) -> int:
     )
     console.note(*result.notes)
     _print(result)
-    if result.certification:
-        return certify.conclude(result.certification, options, options.output)
     if result.rejected_share is not None:
         nearer = f" Ties allow no share nearer to {100 * options.reject:g}%." * result.ties
         print(
             f"The threshold, {result.wrapper.threshold:.4g}, rejects {result.rejected_share:.1%} "
             f"of rows like these.{nearer}"
         )
+    if costs := result.wrapper.costs:
+        review = (
+            ", or a review if that is cheaper"
+            if costs.review
+            else ". None is reviewed without --review-cost"
+        )
+        print(f"Each row will get its cheapest answer{review}.")
+    if result.certification:
+        return certify.conclude(result.certification, options, options.output)
     save(result.wrapper, options.output)
     return 0
 
@@ -43,10 +54,10 @@ def _print(result: Fit) -> None:
     if held_out is None:
         return
     print(f"On {held_out.rows:,} held-out rows, the black box is {held_out.accuracy:.1%} right.")
-    print(
-        f"Rejecting 10% of rows gives {held_out.with_wrapper:.1%} with the wrapper, and "
-        f"{held_out.with_confidence:.1%} with the black box's own confidence."
-    )
+    rival = ""
+    if held_out.with_confidence is not None:
+        rival = f", and {held_out.with_confidence:.1%} with the black box's own confidence"
+    print(f"Rejecting 10% of rows gives {held_out.with_wrapper:.1%} with the wrapper{rival}.")
     suggested, judged = f"{held_out.suggestion_accuracy:.1%} right.", wrapper.model.answer
     if held_out.suggestion_is_better:
         hint = " Fit with --answer suggestion to use it." * (judged == "prediction")

@@ -17,7 +17,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, *parts in (
         ("demo", "run the whole job on a built-in problem", _demo),
-        ("fit", "learn a wrapper from labelled rows", _data, _fit, _classes),
+        ("fit", "learn a wrapper from a table, with any number of labels", _data, _fit, _classes),
         ("certify", "set a wrapper's threshold from fresh labels", _model, _data, _certify),
         ("score", "add an uncertainty and a decision to each row", _model, _data, _table, _score),
         ("evaluate", "measure a wrapper beside the black box", _model, _data, _results, _evaluate),
@@ -108,7 +108,8 @@ def _fit(command: Any) -> None:
     _features(command)
     threshold = command.add_mutually_exclusive_group()
     threshold.add_argument("--reject", metavar="F", type=_share, help="reject this share of rows")
-    _risk(command, threshold)
+    _promises(command, threshold)
+    _costs(command)
 
 
 def _features(command: Any) -> None:
@@ -119,18 +120,14 @@ def _features(command: Any) -> None:
 
 def _certify(command: Any) -> None:
     command.add_argument("-o", "--output", type=Path, help="default: replace MODEL")
-    _risk(command, command)
-    _promises(command)
+    _promises(command, command)
 
 
-def _risk(command: Any, group: Any) -> None:
+def _promises(command: Any, group: Any) -> None:
     meaning = "certify that the error among accepted rows is at most R"
     group.add_argument("--max-risk", metavar="R", type=_share, help=meaning)
     meaning = "the chance that the certificate is wrong (default: 0.05)"
     command.add_argument("--delta", type=_share, default=0.05, help=meaning)
-
-
-def _promises(command: Any) -> None:
     add = command.add_argument
     add("--sets", metavar="F", type=_share, help="give sets that hold this share of the labels")
     add("--per", metavar="answer|label|COLUMN", help="certify within each of these, all at once")

@@ -57,7 +57,7 @@ def thresholds_by_label(
     # With the other answers at each candidate, one may be raised as far as all their classes allow.
     lowest, second = np.sort(reach, axis=0)[:2]
     rest, leader = np.arange(len(ends)), np.arange(num_classes)[:, None]
-    raised: np.ndarray = np.where(reach == lowest, second, lowest)
+    raised = lowest + (second - lowest) * (reach == lowest)
     passes = (raised >= rest) & (reach[leader, raised] >= rest)
     covered = np.where(passes, accepted[leader, raised] + accepted.sum(axis=0) - accepted, 0)
     if not covered.any():

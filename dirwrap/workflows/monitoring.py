@@ -7,7 +7,7 @@ import numpy as np
 
 from dirwrap._checks import InputError, Progress, Values
 from dirwrap.data import features
-from dirwrap.data.reader import Reader
+from dirwrap.data.fields import Fields
 from dirwrap.data.table import Origin, TableLike, as_table, open_for
 from dirwrap.decisions.deciding import as_column, batch_for, rule
 from dirwrap.decisions.drift import TOLERANCE, Shift, find_shifts
@@ -18,6 +18,7 @@ from dirwrap.decisions.verdicts import any_looks
 from dirwrap.rows.batch import Batch, take
 from dirwrap.rows.labelled import Labelled, labelled_rows
 from dirwrap.workflows.plain import Result
+from dirwrap.workflows.pools import unanswered_notes
 from dirwrap.workflows.promises import PromiseCheck, SetCheck, check_promises, is_broken
 from dirwrap.workflows.rules import read_column, read_sample
 from dirwrap.wrapper.model import Wrapper
@@ -143,15 +144,22 @@ def monitor_table(
     if reference is not None:
         if isinstance(reference, Origin):
             reference = dataclasses.replace(table, data=reference, embeddings=None)
-        _, sample, rows = _read(open_for(wrapper, reference), REFERENCE_ROWS, progress)
-        wrapper = with_reference(wrapper, sample, rows)
+        earlier = open_for(wrapper, reference)
+        whole, rows = earlier.labelled(progress, required=False)
+        wrapper = with_reference(
+            wrapper, read_sample(earlier, whole, rows, REFERENCE_ROWS, progress), rows
+        )
     _reference_of(wrapper)
     reader = open_for(wrapper, table)
-    size, sample, rows = _read(reader, _SAMPLE_ROWS, progress)
+    if label := table.label:  # a misspelt name must not pass for a table without labels
+        next(reader.each(lambda piece: Fields(piece.frame).require(label, "correct --label")))
+    whole, rows = reader.labelled(progress, required=False)
+    sample = read_sample(reader, whole, rows, _SAMPLE_ROWS, progress)
     schema, column = reader.schema, read_column(wrapper, reader)
     names = features.column_names(schema.features, schema.encodings) if schema.encodings else []
-    result = _monitor(wrapper, size, sample, rows, column, schema.classes, names, tolerance)
-    return dataclasses.replace(result, source=reader.source.title)
+    result = _monitor(wrapper, whole.size, sample, rows, column, schema.classes, names, tolerance)
+    notes = *unanswered_notes(whole.output, whole.row_numbers), *result.notes
+    return dataclasses.replace(result, source=reader.source.title, notes=notes)
 
 
 def monitor(
@@ -187,16 +195,9 @@ def monitor(
     if not batch.size:
         raise InputError("predictions is empty; give at least one row.")
     sample = take(batch, draw_rows(batch.size, _SAMPLE_ROWS, wrapper.num_box_classes))
-    rows = labelled_rows(batch, wrapper.class_map) if (batch.labels >= 0).any() else None
+    rows = labelled_rows(batch, wrapper.class_map)
     classes, column = list(map(str, range(wrapper.num_classes))), as_column(per, batch.size)
     return _monitor(wrapper, batch.size, sample, rows, column, classes, [], tolerance)
-
-
-def _read(reader: Reader, most: int, progress: Progress) -> tuple[int, Batch, Labelled | None]:
-    whole, rows = reader.outline(), None
-    if (whole.labels >= 0).any():
-        _, rows = reader.labelled(progress)
-    return whole.size, read_sample(reader, whole, rows, most, progress), rows
 
 
 def _reference_of(wrapper: Wrapper) -> Reference:
@@ -213,7 +214,7 @@ def _monitor(
     wrapper: Wrapper,
     size: int,
     sample: Batch,
-    rows: Labelled | None,
+    rows: Labelled,
     column: Strata | None,
     classes: Sequence[str],
     feature_names: Sequence[str],
@@ -239,7 +240,7 @@ def _monitor(
         estimated, shares = reference.accuracy_by_outputs(readings), reference.class_shares
         cause = "mixed_up" if pairing.mixed_up else "other_features"
     accuracy = AccuracyNow(float(reference.accuracy), estimated)
-    if rows is not None and rows.random.any():
+    if rows.random.any():
         right = (rows.output.predicted == rows.batch.labels)[rows.random]
         accuracy = dataclasses.replace(accuracy, measured=float(right.mean()), labelled=len(right))
 
@@ -249,7 +250,7 @@ def _monitor(
         coverage = float(1 - rulings.rejected.mean())
         if coverage and not misled:
             risk = float(1 - chance_of(q, rulings.answer)[~rulings.rejected].mean())
-    known = rows and wrapper.record.memory.recognise(rows)
+    known = wrapper.record.memory.recognise(rows) if rows.batch.size else None
     checks = check_promises(
         wrapper, rows, known, column, classes, any_looks, level=_LEVEL_OF_LABELS
     )
@@ -258,7 +259,7 @@ def _monitor(
         moved = _moved(reference.gauges.standardise(inputs.features).mean(axis=0), feature_names)
     return Monitoring(
         source="arrays",
-        notes=tuple(_notes(rows, effective_size(units), cause)),
+        notes=tuple(_notes(wrapper, rows, effective_size(units), cause)),
         alarm=any(shift.changed for shift in shifts.values()) or is_broken(*checks),
         rows=size,
         reference_rows=int(reference.rows),
@@ -282,12 +283,13 @@ def _moved(means: np.ndarray, names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names[i] for i in far))[:_NAMED]
 
 
-def _notes(rows: Labelled | None, independent: float, cause: Cause) -> Iterator[str]:
+def _notes(wrapper: Wrapper, rows: Labelled, independent: float, cause: Cause) -> Iterator[str]:
     if independent < _FEW_ROWS:
         yield f"{independent:,.0f} independent rows show only a large change; give 500 or more."
-    if cause not in ("none", "mixed_up") and (rows is None or not rows.random.any()):
+    if cause not in ("none", "mixed_up") and not rows.random.any():
         yield "after a change, the estimates are rough. Labels on random rows would settle them."
-    if rows is not None:
-        yield from (f"{doubt}." for doubt in rows.doubts)
-        if not rows.doubts and (chosen := (~rows.random).sum()):
-            yield f"{chosen:,} labels were not chosen at random, and test nothing."
+    if not (wrapper.label_counts.any() or wrapper.promise or wrapper.sets):
+        yield "the wrapper has met no label, so its estimates are unchecked."
+    yield from (f"{doubt}." for doubt in rows.doubts)
+    if not rows.doubts and (chosen := (~rows.random).sum()):
+        yield f"{chosen:,} labels were not chosen at random, and test nothing."

@@ -112,7 +112,7 @@ def each(per: str | None) -> str:
 
 def check_promises(
     wrapper: Wrapper,
-    rows: Labelled | None,
+    rows: Labelled,
     known: Recognition | None,
     column: Strata | None,
     classes: Sequence[str],
@@ -124,7 +124,7 @@ def check_promises(
     """Test the wrapper's certificate and its sets, where it has them.
 
     Args:
-        rows, known: The labelled rows, if there are any, and what the wrapper knows of them.
+        rows, known: The labelled rows, and what the wrapper knows of them if there are any.
         column, scored: As in `Trial.of`.
         level: The chance of calling either promise broken while both hold. By default each has its
             own `delta`.
@@ -132,7 +132,7 @@ def check_promises(
     promise, sets = wrapper.promise, wrapper.sets
     first = promise and PromiseCheck(promise.max_risk, promise.delta, promise.rows, per=promise.per)
     second = sets and SetCheck(sets.coverage, sets.delta, sets.rows, per=sets.per)
-    if rows is None or known is None or not (promise or sets):
+    if known is None or not (promise or sets):
         return first, second
     try:
         witnesses = find_witnesses(rows, known)

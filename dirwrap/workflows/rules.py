@@ -10,7 +10,7 @@ from dirwrap.data.table import Origin, Table
 from dirwrap.decisions.costs import with_costs
 from dirwrap.decisions.deciding import column_of
 from dirwrap.decisions.strata import Strata
-from dirwrap.rows.batch import Batch, take
+from dirwrap.rows.batch import Batch, join, take
 from dirwrap.rows.labelled import Labelled
 from dirwrap.workflows.pools import NO_ANSWER
 from dirwrap.wrapper.model import Wrapper
@@ -56,11 +56,21 @@ def read_column(wrapper: Wrapper, reader: Reader) -> Strata | None:
 
 
 def read_sample(
-    reader: Reader, whole: Batch, labelled: Labelled | None, most: int, progress: Progress
+    reader: Reader, whole: Batch, labelled: Labelled, most: int, progress: Progress
 ) -> Batch:
-    """At `most` random rows in full, from the outline of the `whole` table."""
-    chosen = draw_rows(whole.size, most, len(reader.schema.box_classes))
-    if labelled is not None and labelled.batch.size == whole.size:
-        return take(labelled.batch, chosen)
-    read = reader.chosen(chosen, progress)
-    return take(whole, chosen)._replace(features=read.features, output=read.output)
+    """At `most` random rows in full."""
+    drawn = draw_rows(whole.size, most, len(reader.schema.box_classes))
+    return read_rows(reader, whole, labelled, drawn, progress)
+
+
+def read_rows(
+    reader: Reader, whole: Batch, labelled: Labelled, wanted: np.ndarray, progress: Progress
+) -> Batch:
+    """The `wanted` rows of the outline `whole`, in full. The labelled ones are not read again."""
+    known = take(labelled.batch, wanted[labelled.positions])
+    if not (missing := wanted & (whole.labels < 0)).any():
+        return known
+    read = reader.chosen(missing, progress)
+    others = take(whole, missing)._replace(features=read.features, output=read.output)
+    positions = np.r_[np.flatnonzero(wanted & ~missing), np.flatnonzero(missing)]
+    return take(join([known, others]), np.argsort(positions))

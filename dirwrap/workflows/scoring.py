@@ -21,16 +21,18 @@ from dirwrap.decisions.deciding import Rulings, column_of, rule
 from dirwrap.decisions.pairing import PairingCheck
 from dirwrap.decisions.strata import Strata
 from dirwrap.workflows.rules import with_cost_table
+from dirwrap.wrapper.auto.model import AutoModel
 from dirwrap.wrapper.inputs import Inputs
 from dirwrap.wrapper.methods import METHODS
 from dirwrap.wrapper.model import Wrapper
-from dirwrap.wrapper.scoring import Scores, inputs_for, sample_inputs, score_inputs
+from dirwrap.wrapper.scoring import Scores, error_interval, inputs_for, sample_inputs, score_inputs
 
 _MEASURES = ("uncertainty", "error_probability", "entropy", "variation_ratio")
 _ALWAYS = {*_MEASURES, "beta", "predicted_class", "suggested_class"}
 _SOMETIMES = {"rejected", *(f"sampled_{name}" for name in _MEASURES)}
-# A column with one of these names is the user's own unless the other of its pair is there too.
-_PAIRS = ({"cheapest_class", "expected_cost"}, {"prediction_set", "set_size"})
+_EVIDENCE = ("mutual_information", "error_probability_low", "error_probability_high")
+# A column with one of these names is the user's own unless the others of its kind are there too.
+_KINDS = (set(_EVIDENCE), {"cheapest_class", "expected_cost"}, {"prediction_set", "set_size"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,6 +153,8 @@ def _score_columns(
     draws: int | None,
 ) -> dict[str, Any]:
     added: dict[str, Any] = {name: getattr(scores, name) for name in (*_MEASURES, "beta")}
+    if isinstance(wrapper.model, AutoModel):  # only its β is evidence
+        added |= zip(_EVIDENCE, (scores.mutual_information, *error_interval(scores)), strict=True)
     if draws:
         sampled = sample_inputs(jax.random.fold_in(key, start), wrapper.model, inputs, draws)
         added |= {f"sampled_{name}": np.asarray(getattr(sampled, name)) for name in _MEASURES}
@@ -179,7 +183,7 @@ def _unscored(frame: pd.DataFrame, added: Iterable[str]) -> pd.DataFrame:
     """Drop the columns of an earlier scoring, but never a column of the user's own."""
     keys, earlier = frame.columns.map(cells.key), set()
     if _ALWAYS.issubset(keys):
-        earlier = _ALWAYS.union(_SOMETIMES, *(pair for pair in _PAIRS if pair.issubset(keys)))
+        earlier = _ALWAYS.union(_SOMETIMES, *(kind for kind in _KINDS if kind.issubset(keys)))
     if (own := keys.isin(_ALWAYS.union(_SOMETIMES, added) - earlier)).any():
         raise InputError(f"The column {frame.columns[own][0]!r} would be overwritten; rename it.")
     return frame.loc[:, ~keys.isin(earlier)]

@@ -29,7 +29,7 @@ _MOST_EQUAL_ROWS = 4
 
 
 def with_reference(
-    wrapper: Wrapper, table: Batch, labelled: Labelled | None, *, trust: float = 1.0
+    wrapper: Wrapper, table: Batch, labelled: Labelled, *, trust: float = 1.0
 ) -> Wrapper:
     """The wrapper with a summary of `table`, or with none if the rows are too few for one.
 
@@ -86,7 +86,7 @@ def measure_trust(chances: np.ndarray, correct: np.ndarray) -> float:
 
 
 def _summarise(
-    wrapper: Wrapper, table: Batch, labelled: Labelled | None, trust: float
+    wrapper: Wrapper, table: Batch, labelled: Labelled, trust: float
 ) -> Reference | None:
     batch = take(table, draw_rows(table.size, REFERENCE_ROWS, wrapper.num_classes))
     if batch.size < FEWEST_ROWS:
@@ -119,7 +119,7 @@ def _summarise(
     slopes = of_outputs.whitening @ np.linalg.solve(
         whitened.T @ whitened + np.eye(whitened.shape[1]), whitened.T @ chances
     )
-    if labelled is not None and labelled.random.sum() >= FEWEST_ROWS:
+    if labelled.random.sum() >= FEWEST_ROWS:
         accuracy = np.mean((labelled.output.predicted == labelled.batch.labels)[labelled.random])
     return Reference(
         gauges,

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.problems import blind_spot
+
 PHONE = {"width": 375, "height": 700}
 AWKWARD = {"NA": "<b>x</b> & <i>", "bird": "$1 or $^", "cat": "猫 قطة"}
 
@@ -56,10 +58,53 @@ def test_evaluate_shows_its_figures_and_names_as_text(run, show, make_table, rec
     results = run("evaluate m <i>test.csv --json --report out.html").json
     page = show("out.html")
     assert f"{results['threshold']['risk']:.1%} of those are wrong" in page.inner_text("main")
+    assert f"would give {results['commonest_accuracy']:.1%}" in page.inner_text("main")
     assert set(page.locator("bdi").all_inner_texts()) == {"<i>test.csv", *AWKWARD.values()}
     assert not page.locator("b, i").count()
     assert set(AWKWARD.values()) < set(words_in(page.locator("img").last))
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
+
+
+def test_the_verdict_leads_and_no_confidence_is_made_up(run, show, make_table):
+    for seed, name in enumerate(["train.csv", "test.csv"]):
+        make_table(seed=seed).drop(columns="confidence").to_csv(name, index=False)
+    assert "confidence" not in run("fit train.csv -o m --max-risk 20%").out
+    out = run("evaluate m test.csv --report out.html").out
+    assert out.startswith("The certificate promises")
+    assert "black box confidence" not in out
+    page = show("out.html")
+    assert "It holds" in page.locator("main > p").first.inner_text()
+    assert page.locator("h2").first.inner_text() == "Accepted rows, by answer"
+    assert "Precision" in page.locator("thead").first.inner_text()
+    assert "lack box alone" not in page.inner_text("main") + str(
+        words_in(page.locator("img").first)
+    )
+
+
+def test_evaluate_fits_a_screen_with_151_classes(run):
+    for seed, name in enumerate(["train", "test"]):
+        _, p, labels = blind_spot(2000, classes=151, seed=seed)
+        np.savez(name, predictions=p, labels=labels)
+    run("fit train.npz -o m --max-risk 50% --sets 60%")
+    lines = run("evaluate m test.npz").out.splitlines()
+    assert len(lines) <= 36
+    assert max(map(len, lines)) <= 100
+    assert any(line.startswith("True class (4 of 151") for line in lines)
+
+
+def test_monitor_leads_with_its_alarm_and_names_the_feature(run, show, make_table):
+    tables = [
+        make_table(seed=seed).replace(AWKWARD).rename(columns={"emb_1": "<i>age"})
+        for seed in (0, 1)
+    ]
+    tables[0].to_csv("train.csv", index=False)
+    tables[1].assign(**{"<i>age": tables[1]["<i>age"] + 2}).to_csv("test.csv", index=False)
+    run("fit train.csv -o m --reject 0.2 --features emb_0,<i>age")
+    assert run("monitor m test.csv --report out.html").status == 3
+    page = show("out.html")
+    assert page.locator("main > p").first.inner_text().startswith("Alarm: the inputs changed.")
+    assert "moved most: <i>age." in page.inner_text("main")
+    assert not page.locator("b, i").count()
 
 
 def test_assess_two_classes_with_every_option(run, show):

@@ -53,7 +53,9 @@ def test_score_keeps_the_rows_and_adds_decisions(run, read, make_table, model, m
         assert run(f"score {model} new.csv -o new.csv --samples 200").status == 0
     after = read("new.csv")
     pd.testing.assert_frame_equal(after[before.columns], before)
-    assert after.shape[1] == before.shape[1] + 12
+    assert after.shape[1] == before.shape[1] + 15
+    low, high = (after[f"error_probability_{end}"].astype(float) for end in ("low", "high"))
+    assert low.mean() < after.error_probability.astype(float).mean() < high.mean()
     assert (after.predicted_class == table.prediction).all()
     rejected, wrong = after.rejected == "True", table.prediction != table.label
     assert rejected.mean() == pytest.approx(0.2, abs=0.06)
