@@ -17,6 +17,7 @@ def run(options: Namespace) -> int:
         strategy=options.strategy,
         top=options.top,
         output=options.output,
+        progress=console.progress("Learning from the features"),
     )
     console.note(*choice.notes)
     if choice.probability is not None:

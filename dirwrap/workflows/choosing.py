@@ -13,7 +13,7 @@ import pandas as pd
 from jax import Array
 
 from dirwrap import _checks
-from dirwrap._checks import InputError
+from dirwrap._checks import InputError, Progress
 from dirwrap.assessment import labelling
 from dirwrap.assessment.pool import Pool, host_generator, require_count
 from dirwrap.assessment.selection import Rule, Strategy, Target
@@ -21,12 +21,13 @@ from dirwrap.data import cells, outputs
 from dirwrap.data.header import Header
 from dirwrap.data.parsing import CHOSEN_BY, ORDER, next_accuracy_mark
 from dirwrap.data.reader import Reader
-from dirwrap.data.table import TableLike, as_table, open_table
+from dirwrap.data.table import Table, TableLike, as_table, open_table
 from dirwrap.rows.batch import Batch, Mark
-from dirwrap.rows.provenance import ORDER_END, complete_order, trace_labels
+from dirwrap.rows.provenance import ORDER_END, complete_order, in_reserve, trace_labels
 from dirwrap.workflows.pools import answered, as_pool
+from dirwrap.workflows.teaching import most_instructive
 
-Purpose = Literal["accuracy"]
+Purpose = Literal["accuracy", "wrapper"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +62,7 @@ def choose_rows(
     strategy: Strategy = "auto",
     top: int = 1,
     output: str | os.PathLike | None = None,
+    progress: Progress = iter,
 ) -> Choice:
     """Do what `dirwrap next` does: mark rows in `chosen_by`, until `count` wait for a label.
 
@@ -72,12 +74,14 @@ def choose_rows(
         table: A `Table`, a DataFrame or a path.
         count: How many rows with this kind of mark should be without a label afterwards.
         target: The class to find: `"least_accurate"`, `"most_accurate"` or `"most_biased"`.
-            Or `"accuracy"`, to estimate that from the fewest labels.
+            Or `"accuracy"`, to estimate that from the fewest labels; or `"wrapper"`, for the rows
+            whose features would teach a wrapper most.
         strategy: `"auto"`, or for a class `"thompson"` or `"random"`, as in `next_to_label`.
             `"uniform"` extends a random sample of all rows, which alone can certify a threshold.
         top: How many such classes to find.
         output: A table to write, in place of returning a frame. It replaces only a file whose
             every value it holds too.
+        progress: Wraps each long loop, as `tqdm.tqdm` does.
 
     Example:
         >>> frame = pd.DataFrame({"prediction": ["a", "b"] * 50})
@@ -105,7 +109,7 @@ def choose_rows(
     usable = provenance.random_in_class if strategy == "thompson" else provenance.random_by_output
     pool = answered(everything := as_pool(outline, usable, len(names)))
     known, rule = int(np.sum(pool.labels >= 0)), None
-    if target == "accuracy":
+    if target in ("accuracy", "wrapper"):
         labelling.require_auto_or_uniform(target, strategy)
     else:
         rule = labelling.read_rule(pool, target, strategy, top)
@@ -118,6 +122,8 @@ def choose_rows(
         picks = _extend_sample(outline, order, count)
     elif rule:
         picks = _search(key, outline, order, pool, rule, count)
+    elif target == "wrapper":
+        picks, mark = _teach(key, reader, table, outline, order, count, progress), target
     else:
         chances = labelling.informativeness(everything._replace(num_classes=len(names)))
         picks, mark = _survey(outline, order, chances, count), next_accuracy_mark(outline.marks)
@@ -174,6 +180,27 @@ def _survey(outline: Batch, order: np.ndarray, chances: np.ndarray, count: int) 
     turns = (1 - order / ORDER_END + sampled) / chances
     waiting = int(np.sum(unknown & (outline.marks >= Mark.ACCURACY)))
     return _walk(free, turns, unknown, count - waiting)
+
+
+def _teach(
+    key: Array,
+    reader: Reader,
+    table: Table,
+    outline: Batch,
+    order: np.ndarray,
+    count: int,
+    progress: Progress,
+) -> np.ndarray:
+    """The most instructive rows, until `count` of them lack a label.
+
+    None is in the reserve, where a label that is not random may not be trained on.
+    """
+    unknown = outline.labels < 0
+    free = unknown & (outline.marks == Mark.NONE) & ~in_reserve(order)
+    wanted = count - int(np.sum(unknown & (outline.marks == Mark.WRAPPER)))
+    if wanted <= 0 or not free.any():
+        return np.zeros(0, int)
+    return most_instructive(key, reader, table, outline, free, wanted, progress)
 
 
 def _walk(free: np.ndarray, turns: np.ndarray, unknown: np.ndarray, wanted: int) -> np.ndarray:

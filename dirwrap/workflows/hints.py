@@ -10,6 +10,8 @@ from jax import Array
 from dirwrap._checks import InputError, Progress
 from dirwrap.assessment.confusions import Hints
 from dirwrap.assessment.mistakes import RunnersUp
+from dirwrap.assessment.performance import hints_from
+from dirwrap.assessment.pool import host_generator
 from dirwrap.data.fields import Fields
 from dirwrap.data.reader import Reader
 from dirwrap.data.sources import Piece
@@ -17,7 +19,14 @@ from dirwrap.data.table import Table, with_features
 from dirwrap.rows.batch import Batch, join, take
 from dirwrap.rows.class_map import map_output
 from dirwrap.rows.copies import find_copies, first_equal, linked
-from dirwrap.rows.labelled import gather_labelled
+from dirwrap.rows.labelled import Labelled, gather_labelled
+from dirwrap.wrapper.fitting import MAX_FITTED_CLASSES, choose_unlabelled, fit_rows, read_options
+from dirwrap.wrapper.scoring import inputs_for, score_inputs
+
+# A wrapper saves labels only where they are scarce, and it reads at most so many other rows.
+_LABELS_FOR_A_WRAPPER = range(20, 10_001)
+_MOST_UNLABELLED = 20_000
+_FEWEST_OF_A_CLASS = 10
 
 
 class Reading(NamedTuple):
@@ -36,8 +45,10 @@ def read_hints(
     labelled = outline.labels >= 0
     notes: tuple[str, ...] = ()
     count = int(np.count_nonzero(labelled))
+    learn &= count in _LABELS_FOR_A_WRAPPER and 2 * count <= outline.size
+    learn &= len(reader.schema.classes) <= MAX_FITTED_CLASSES
     try:
-        if count and (found := _from_features(key, reader, table, outline, progress)):
+        if count and (found := _from_features(key, reader, table, outline, learn, progress)):
             return found
     except InputError as error:
         # Nobody asked for these features, and the assessment holds without them.
@@ -51,19 +62,25 @@ def read_hints(
 
 
 def _from_features(
-    key: Array, reader: Reader, table: Table, outline: Batch, progress: Progress
+    key: Array, reader: Reader, table: Table, outline: Batch, learn: bool, progress: Progress
 ) -> Reading | None:
     """`None` if there are no features, or only a text that is not worth embedding."""
-    featured = _with_numbers(reader, table)
+    featured = with_features(reader, table) if learn else _with_numbers(reader, table)
     if not (featured.schema.features or featured.schema.encoder):
         return None
     labelled = outline.labels >= 0
-    stands_for = labelled
+    stands_for = _thin(host_generator(key), outline) if learn else labelled
     kept = stands_for > 0
     read = featured.chosen(kept, progress)
     batch = take(outline, kept)._replace(features=read.features, output=read.output)
     rows = gather_labelled(outline, take(batch, labelled[kept]))
-    return _without_wrapper(reader, outline, rows.copies.originals)
+    probabilities = _forecast(key, featured, rows, batch, progress) if learn else None
+    if probabilities is None:
+        return _without_wrapper(reader, outline, rows.copies.originals)
+    hints = hints_from(probabilities, outline.output.predicted[kept])._replace(
+        clusters=take(_clusters(outline, rows.copies.originals), kept), stands_for=stands_for[kept]
+    )
+    return Reading(kept, hints, True, ())
 
 
 def _with_numbers(reader: Reader, table: Table) -> Reader:
@@ -71,6 +88,40 @@ def _with_numbers(reader: Reader, table: Table) -> Reader:
     columns = dataclasses.replace(reader.schema.columns, text="")
     reader = reader._replace(schema=dataclasses.replace(reader.schema, columns=columns))
     return with_features(reader, dataclasses.replace(table, encoder=None))
+
+
+def _forecast(
+    key: Array, reader: Reader, rows: Labelled, batch: Batch, progress: Progress
+) -> np.ndarray | None:
+    """A wrapper's `[N, C]` probabilities for `batch`, none of them moved by the row's own label.
+
+    It is `None` if the labelled `rows` are too many for a fit to hold them all out.
+    """
+    count, known = len(reader.schema.classes), batch.labels >= 0
+    others = take(batch, choose_unlabelled(~known, "auto", count))
+    options = read_options("auto", "prediction", None, progress=progress)
+    wrapper = fit_rows(key, rows, None, reader.class_map, count, "auto", options, others)
+    places = np.full(rows.positions[-1] + 1, -1)
+    places[wrapper.held_out.rows] = np.arange(len(wrapper.held_out.rows))
+    if ((places := places[rows.positions[rows.copies.originals]]) < 0).any():
+        return None
+    probabilities = np.array(score_inputs(wrapper.model, inputs_for(wrapper, batch)).mean)
+    probabilities[known] = wrapper.held_out.mean[places]
+    return probabilities
+
+
+def _thin(generator: np.random.Generator, outline: Batch) -> np.ndarray:
+    """How many rows each stands for, in a sample of every class's unlabelled rows. Most get 0."""
+    rows = generator.permutation(np.flatnonzero(outline.labels < 0))
+    rows = rows[np.argsort(outline.output.predicted[rows], kind="stable")]
+    _, starts, sizes = np.unique(
+        outline.output.predicted[rows], return_index=True, return_counts=True
+    )
+    wanted = np.ceil(sizes * _MOST_UNLABELLED / len(rows)).clip(_FEWEST_OF_A_CLASS).clip(max=sizes)
+    taken = np.arange(len(rows)) < np.repeat(starts + wanted, sizes)
+    stands_for = np.ones(outline.size)
+    stands_for[rows] = taken * np.repeat(sizes / wanted, sizes)
+    return stands_for
 
 
 def _without_wrapper(reader: Reader, outline: Batch, originals: np.ndarray) -> Reading:

@@ -8,6 +8,7 @@ from scipy import special
 
 import dirwrap
 from dirwrap.rows.provenance import RESERVE_END
+from dirwrap.workflows import hints
 
 KEY = jax.random.key(0)
 
@@ -177,3 +178,64 @@ def test_only_auto_and_uniform_pick_rows_for_accuracy():
         dirwrap.choose_rows(
             KEY, pool(9).drop(columns="label"), target="accuracy", strategy="thompson"
         )
+
+
+@pytest.fixture(scope="module")
+def blind():
+    """A table with every label. Only its features show where the black box errs."""
+    generator = np.random.default_rng(0)
+    x, predicted = generator.normal(size=(1500, 8)), generator.integers(2, size=1500)
+    labels = np.where(x[:, 0] + 0.2 * generator.normal(size=1500) > 0, 1, 0)
+    predicted = np.where(generator.random(1500) < 0.4, labels, predicted)
+    return pd.DataFrame(x).add_prefix("emb_").assign(prediction=predicted, label=labels)
+
+
+def test_features_are_worth_as_many_labels_again_and_leak_none(blind):
+    noise = np.random.default_rng(1).normal(size=(1500, 8))
+    widths, hits = [], []
+    for seed in range(12):
+        seen = blind.assign(label=blind.label.sample(150, random_state=seed))
+        plain = seen[["prediction", "label"]]
+        found = [
+            dirwrap.assess_table(KEY, table)
+            for table in (plain, seen, dirwrap.Table(plain, embeddings=noise))
+        ]
+        assert [one.used_features for one in found] == [False, True, True]
+        widths.append([np.ptp(ends(one.accuracy)) for one in found])
+        hits += [one.accuracy.low < accuracy(blind) < one.accuracy.high for one in found[1:]]
+    without, useful, useless = np.mean(widths, axis=0)
+    assert useful < without / np.sqrt(2)
+    assert useless == pytest.approx(without, rel=0.05)
+    assert np.sum(hits) >= 21
+
+
+def test_a_sample_of_the_unlabelled_rows_stands_for_them_all(blind, monkeypatch):
+    monkeypatch.setattr(hints, "_MOST_UNLABELLED", 400)
+    seen = blind.assign(label=blind.label.sample(150, random_state=0))
+    found = dirwrap.assess_table(KEY, seen)
+    assert found.used_features
+    assert found.accuracy.low < accuracy(blind) < found.accuracy.high
+    share, recall, precision = (
+        getattr(found.classes[1], one).mean for one in ("share", "recall", "precision")
+    )
+    assert share * recall / precision == pytest.approx(blind.prediction.mean(), abs=0.005)
+
+
+def test_rows_for_the_wrapper_train_it_and_leave_the_reserve_to_certify(blind):
+    frame = blind.drop(columns="label")
+    for _ in range(2):
+        frame = label_round(frame, blind.label, 40, target="wrapper")
+    taught = frame.chosen_by == "wrapper"
+    assert taught.sum() == 80
+    assert frame.dirwrap_order[taught].min() > RESERVE_END
+    with pytest.raises(dirwrap.CertificationError, match="chosen actively"):
+        dirwrap.fit_table(KEY, frame, max_risk=0.1)
+    fitted = dirwrap.fit_table(KEY, frame)
+    frame = label_round(frame, blind.label, 300, strategy="uniform")
+    found = dirwrap.certify_table(fitted.wrapper, frame, max_risk=0.1)
+    assert (fitted.rows, found.certified, found.rows) == (80, True, 300)
+
+
+def test_rows_for_the_wrapper_need_features():
+    with pytest.raises(dirwrap.InputError, match="no features or text"):
+        dirwrap.choose_rows(KEY, pool(50).drop(columns="label"), target="wrapper")
