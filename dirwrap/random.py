@@ -15,6 +15,7 @@ from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike, DTypeLike
@@ -217,10 +218,9 @@ def _call(
     dtype = jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)
     if not jnp.issubdtype(dtype, jnp.floating):
         raise ValueError(f"dtype is {dtype}; use a float dtype.")
-    if shape is not None:
-        shape = tuple(shape) if hasattr(shape, "__len__") else (shape,)  # type: ignore[assignment]
+    lengths = None if shape is None else tuple(shape if np.iterable(shape) else [shape])
     sample = functools.partial(
-        _sample, finish=finish, shape=shape, dtype=dtype, has_classes=has_classes
+        _sample, finish=finish, shape=lengths, dtype=dtype, has_classes=has_classes
     )
     if out_sharding is not None:
         sample = jax.sharding.auto_axes(sample, out_sharding=out_sharding)

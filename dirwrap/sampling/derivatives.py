@@ -95,7 +95,8 @@ def _totals_jvp(
             Gradient(summand, in_floor),
             dataclasses.replace(request, parameters=parameters),
         )
-        return Operands(Parameters(by_alpha if in_alpha else None, *(by_floor or [None])))
+        gradients: Any = by_alpha if in_alpha else None, by_floor[0] if in_floor else None
+        return Operands(Parameters(*gradients))
 
     moved = _tangent(
         Step(step),

@@ -82,7 +82,7 @@ def dirichlet_expectation(
         # This types every input as varying among the devices if one is, as the draws will be.
         key, alpha, log_floor, args = lax.optimization_barrier((key, alpha, log_floor, args))
 
-    def one_row(x: Array, dtype: Any = None) -> Any:
+    def one_row(x: Any, dtype: Any = None) -> Any:
         like = functools.partial(jnp.zeros_like, x) if in_shard_map else jax.ShapeDtypeStruct
         return like(shape=x.shape[len(batch) :], dtype=dtype or x.dtype)
 
@@ -93,7 +93,7 @@ def dirichlet_expectation(
     explicit_axes = traced_mesh(key, alpha, log_floor, args, closed.consts).explicit_axes
     means = _average(
         key,
-        alpha,
+        jnp.asarray(alpha),
         log_floor,
         jax.tree.leaves(args),
         closed.consts,
@@ -164,7 +164,7 @@ def _average(
     request, dtype = as_request(key, alpha, num_samples, log_floor, design), result_dtype(alpha)
     batch, num_rows = alpha.shape[:-1], request.shape[1]
     if num_rows == 0:
-        kinds = (out.aval for out in integrand.jaxpr.outvars)
+        kinds: Any = (out.aval for out in integrand.jaxpr.outvars)
         return [_as_summable(jnp.zeros((*batch, *x.shape), x.dtype), dtype) for x in kinds]
     rows = [x.reshape(num_rows, *x.shape[len(batch) :]) for x in args]
     operands = Operands((request.parameters.expanded(), rows), constants)

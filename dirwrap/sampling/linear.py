@@ -49,12 +49,12 @@ def linear(
 
     def flat(function: Callable, tree: Any) -> _Flat:
         return lambda held, moved: jax.tree.leaves(
-            function(held_tree.unflatten(held), tree.unflatten(moved))
+            function(jax.tree.unflatten(held_tree, held), jax.tree.unflatten(tree, moved))
         )
 
     types = tuple(jax.typeof(out).to_tangent_aval() for out in outs)
     own = _Map(flat(forward, in_tree), flat(backward, out_tree), len(held), types)
-    return out_tree.unflatten(_linear_p.bind(*held, *moved, own=own))
+    return jax.tree.unflatten(out_tree, _linear_p.bind(*held, *moved, own=own))
 
 
 def _apply(*operands: Array, own: _Map) -> list[Array]:

@@ -20,8 +20,8 @@ from dirwrap.sampling.tile import Tile
 def slopes(tile: Tile, draw: Draw, parameters: Parameters) -> tuple[Array, ...]:
     """`draw.slopes`, as differentiable functions of the tile's parameters."""
     alpha, log_floor, _ = parameters
-    coefficients = tile.stage(lambda: gamma.slope_coefficients(alpha, using=tile.using))
-    found = tile.stage(lambda: simplex.slopes(coefficients, draw))
+    coefficients = tile.share(lambda: gamma.slope_coefficients(alpha, using=tile.using))
+    found = tile.stage(lambda: simplex.slopes(coefficients(), draw))
     if log_floor is None:
         return found
     return _with_crossings(found, draw.noise.deviate, draw.above, alpha, log_floor)

@@ -43,7 +43,7 @@ def run_on_cpu(jaxpr: core.Jaxpr, constants: Sequence[Array], *arguments: Array)
     for equation in jaxpr.eqns:
         primitive, inputs = equation.primitive, [*map(read, equation.invars)]
         if _sums_a_vector(equation):
-            results = _sum(*inputs)
+            results: Any = _sum(*inputs)
         else:
             with equation.ctx.manager:
                 results = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dirwrap.sampling import simplex
-from dirwrap.sampling.backends.xla_tile import XlaTile, accelerator_tile, cpu_tile
+from dirwrap.sampling.backends.xla_tile import XlaTile, accelerator_tile, cpu_tile, sharing_stages
 from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Summand, Terms
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
@@ -31,9 +31,14 @@ def on_tiles(
     run: Callable[[XlaTile], T], shape: tuple[int, int, int], *, stored: bool, mapped: bool = False
 ) -> T:
     """`run` with the tile that suits the device, for these numbers of draws, rows and classes."""
+
+    def on_cpu() -> T:
+        tile = cpu_tile(*shape, stored=stored, mapped=mapped)
+        with sharing_stages(tile, shape[-1]):
+            return run(tile)
+
     return lax.platform_dependent(
-        cpu=lambda: run(cpu_tile(*shape, stored=stored, mapped=mapped)),
-        default=lambda: run(accelerator_tile(*shape, stored=stored)),
+        cpu=on_cpu, default=lambda: run(accelerator_tile(*shape, stored=stored))
     )
 
 

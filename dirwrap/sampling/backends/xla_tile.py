@@ -1,14 +1,18 @@
 """Tiles of draws in the shape and axis order that XLA compiles well."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from dirwrap.sampling.elementary import PORTABLE, Instructions, stacked_polynomials
 from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, Pair
@@ -41,11 +45,11 @@ class XlaTile:
 
     def arrange(self, x: Array) -> Array:
         """From `[draws, rows, classes]`, or its last axes, to this tile's order."""
-        return lax.broadcast_to_rank(x, 3).transpose(self.order)
+        return _transpose(lax.broadcast_to_rank(x, 3), self.order)
 
     def restore(self, x: Array) -> Array:
         """The inverse of `arrange`."""
-        return x.transpose(np.argsort(self.order))
+        return _transpose(x, np.argsort(self.order).tolist())
 
     def class_max(self, x: Array) -> Array:
         return self._reduce(lax.max, jnp.max, x, CLASSES)
@@ -105,6 +109,16 @@ class XlaTile:
         return any_across_vmap(mask) if self.on_cpu else True
 
 
+def _transpose(x: Array, order: Sequence[int]) -> Array:
+    """A reshape if only axes of length 1 move. For a transpose, XLA would copy at each branch."""
+    moved = [axis for axis in order if x.shape[axis] != 1]
+    return (
+        x.reshape([x.shape[axis] for axis in order])
+        if moved == sorted(moved)
+        else x.transpose(order)
+    )
+
+
 def stage(compute: Callable[[], T], *, on_cpu: bool) -> T:
     """`compute()`, held in memory so that XLA works it out only once."""
     # A value computed twice may round in two ways, and then differ from its own maximum. On a CPU,
@@ -159,7 +173,7 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool, mapped: bool 
     if mapped and classes > LONGEST_UNROLLED:
         fits[CLASSES] *= 4 / 3  # `vmap` often moves them last, and XLA undoes that only for a few
     last = max(fits, key=fits.__getitem__)
-    share = rows * classes * min(draws, _RUN) // 16
+    share = rows * classes * min(draws, _RUN) // 16 if _count_cores() > 1 else 0
     points = max(min(max(share, _CPU_COMPONENTS), _SHARED_CPU_COMPONENTS) // classes, 1)
     if last == DRAWS:
         wanted = max(points // rows, _STORED_RUN) if stored else max(points // rows // 4, _RUN)
@@ -174,6 +188,22 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool, mapped: bool 
     tile_draws = even_split(draws, points if stored else min(points, LONGEST_UNROLLED))
     tile_rows = even_split(rows, points // tile_draws)
     return tile(tile_draws, tile_rows, (ROWS, DRAWS, CLASSES))
+
+
+def _count_cores() -> int:
+    """Those that this process may use, for each of the devices that it is tracing for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return (cores or 1) // max(jax.sharding.get_abstract_mesh().size, 1)
+
+
+def sharing_stages(tile: XlaTile, classes: int) -> AbstractContextManager:
+    """Trace the loops over a tile that is sized for several cores, so that they get to share it.
+
+    From jax 0.12 on, XLA would compile such a loop into one kernel, which runs on one core.
+    """
+    if tile.draws * tile.rows * classes <= 2 * _CPU_COMPONENTS or _count_cores() <= 1:
+        return contextlib.nullcontext()
+    return set_xla_metadata(xla_cpu_small_call="false")
 
 
 def accelerator_tile(draws: int, rows: int, classes: int, *, stored: bool) -> XlaTile:
