@@ -7,7 +7,17 @@ from pathlib import Path
 from benchmarks.timing import in_child
 
 # Each suite, and the cores that it and its rivals get on a CPU.
-SUITES = {"sampler": 1, "errors": 1, "scaling": None, "assessment": 1, "features": 2, "targets": 2}
+SUITES = {
+    "sampler": 1,
+    "errors": 1,
+    "uses": 1,
+    "expectations": 1,
+    "accuracy": None,
+    "scaling": None,
+    "assessment": 1,
+    "features": 2,
+    "targets": 2,
+}
 
 
 def main(arguments: list[str] | None = None) -> None:

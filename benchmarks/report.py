@@ -43,8 +43,23 @@ def show(suite: str, records: list[Record], out: Path) -> None:
         _show_sampler(records, out)
     elif suite == "errors":
         _show_errors(pd.DataFrame(records), out)
+    elif suite == "accuracy":
+        _show_accuracy(pd.DataFrame(records), out)
     else:
         _print(pd.DataFrame(records))
+
+
+def _show_accuracy(frame: pd.DataFrame, out: Path) -> None:
+    ranges = pd.cut(frame["alpha"], [0, 0.45, 1, 100, 1e4, 1e6])
+    worst = frame.pivot_table("cdf_error", ranges, "dtype", "max", observed=True)
+    _print(worst.reset_index())
+    axes = Figure(figsize=(7, 3.4), layout="constrained").subplots()
+    for dtype, curve in frame.groupby("dtype", sort=False):
+        axes.loglog(curve["alpha"], curve["cdf_error"], label=dtype)
+    axes.set(xlabel="α", ylabel="largest error in the CDF of a gamma variate")
+    axes.grid(alpha=0.3)
+    axes.figure.legend(loc="outside right center", frameon=False)
+    axes.figure.savefig(out / "accuracy.png", dpi=110)
 
 
 def _show_errors(frame: pd.DataFrame, out: Path) -> None:

@@ -1,9 +1,10 @@
 import math
 import time
 
+import numpy as np
 import pytest
 
-from benchmarks import checks, errors, peers, report, sampler, timing
+from benchmarks import accuracy, checks, errors, peers, report, sampler, timing, uses
 from benchmarks.cells import Cell
 
 
@@ -52,3 +53,19 @@ def test_runs_take_turns_and_only_slow_rivals_sit_out(monkeypatch):
     order.clear()
     assert timing.race(runs, rounds=2, rehearse_up_to=1) == costs
     assert order == [*costs, "ours", "fast", "fast", "slow"]
+
+
+def test_a_use_is_checked_and_compared_with_the_best_peer():
+    record = uses.measure("LDA Gibbs draw", 0.01)
+    others = {name: ms for name, ms in record.items() if name.startswith(("jax", "numpy", "torch"))}
+    assert {"jax exact", "numpy"} <= others.keys()
+    assert record["ratio"] == min(others.values()) / record["dirwrap"]
+
+
+def test_the_accuracy_of_each_dtype_is_plotted(tmp_path):
+    alpha = np.float32([0.01, 0.3, 2, 1000])
+    single, half = (accuracy.cdf_errors(alpha, dtype, 20_000) for dtype in ("float32", "float16"))
+    assert single.max() < 5e-5 < half.min()
+    records = [{"dtype": "float32", "alpha": 2.0, "cdf_error": single[2]}]
+    report.show("accuracy", records, tmp_path)
+    assert (tmp_path / "accuracy.png").exists()
