@@ -4,12 +4,13 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold
-from sklearn.preprocessing import StandardScaler
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import StandardScaler, normalize
 
 import dirwrap
 from experiments.task import Rows
@@ -17,6 +18,8 @@ from experiments.task import Rows
 _INVERSE_PENALTIES = np.logspace(-4, 0, 9)
 _NEIGHBOUR_COUNTS = (1, 5, 20)
 _SMALLEST_PROBABILITY = 1e-9
+_CENTROID_SHARPNESS = 10
+_BLACK_BOX_WEIGHT = 0.5
 
 
 class Verdict(NamedTuple):
@@ -26,6 +29,7 @@ class Verdict(NamedTuple):
     error_probability: np.ndarray | None = None
     suggestion: np.ndarray | None = None  # its own choice of class
     beta: np.ndarray | None = None
+    mean: np.ndarray | None = None  # its own class probabilities
 
 
 def entropy(train: Rows, test: Rows) -> Verdict:
@@ -94,6 +98,31 @@ def neighbours(train: Rows, test: Rows) -> Verdict:
     return _predict_errors(3 * known, 3 * new, train, test)
 
 
+def self_training(train: Rows, test: Rows) -> Verdict:
+    """Centroids of the labels and the squared probabilities, refined three times."""
+    known, new = _directions(train, test)
+    shares = _clamp(special.softmax(2 * _log(train.predictions), axis=1), train)
+    for _ in range(4):
+        centroids = _CENTROID_SHARPNESS * normalize(shares.T @ known)
+        logits = known @ centroids.T + _log(train.predictions)
+        shares = _clamp(special.softmax(logits, axis=1), train)
+    return _with_black_box(new @ centroids.T, test)
+
+
+def label_spreading(train: Rows, test: Rows) -> Verdict:
+    """Zhou et al.'s (2004), from the labels and the black box, over the ten nearest neighbours."""
+    known, new = _directions(train, test)
+    finder = NearestNeighbors(n_neighbors=min(10, len(known) - 1)).fit(known)
+    graph = finder.kneighbors_graph()
+    graph = graph.maximum(graph.T)
+    scaling = sparse.diags_array(1 / np.sqrt(np.ravel(graph.sum(axis=1))))
+    # A label counts for as much as a whole neighbourhood of the black box's outputs.
+    seeds = spread = _clamp(train.predictions, train) * np.where(train.labels < 0, 1, 10)[:, None]
+    for _ in range(30):
+        spread = 0.8 * scaling @ (graph @ (scaling @ spread)) + 0.2 * seeds
+    return _with_black_box(_log(finder.kneighbors_graph(new) @ normalize(spread, "l1")), test)
+
+
 def fit_temperature(train: Rows) -> float:
     """The temperature with the least cross-entropy (Guo et al. 2017)."""
     logits = _log(train.predictions)
@@ -112,6 +141,24 @@ def scale(rows: Rows, temperature: float) -> Rows:
 
 def _log(x: np.ndarray) -> np.ndarray:
     return np.log(x + _SMALLEST_PROBABILITY)
+
+
+def _directions(train: Rows, test: Rows) -> tuple[np.ndarray, ...]:
+    centre = train.embeddings.mean(axis=0)
+    return tuple(normalize(rows.embeddings - centre) for rows in (train, test))
+
+
+def _clamp(probabilities: np.ndarray, train: Rows) -> np.ndarray:
+    """Put the labels that are known in place of their rows' probabilities."""
+    labels = train.labels[:, None]
+    return np.where(labels < 0, probabilities, labels == np.arange(probabilities.shape[1]))
+
+
+def _with_black_box(logits: np.ndarray, test: Rows) -> Verdict:
+    """Add some of the black box's own logits, without which both methods do far worse."""
+    q = special.softmax(logits + _BLACK_BOX_WEIGHT * _log(test.predictions), axis=1)
+    error = np.sum(q * (np.arange(q.shape[1]) != test.answers[:, None]), axis=1)
+    return Verdict(error, np.minimum(error, 1), q.argmax(axis=1), mean=q)
 
 
 def _standardise(known: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

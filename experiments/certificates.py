@@ -18,7 +18,7 @@ from scipy import special
 
 from experiments.messy_tables import SCENARIOS, Population
 from experiments.predictions import write_tables
-from experiments.task import Rows
+from experiments.task import Rows, join, read_case
 
 
 def generated(rng: np.random.Generator, size: int) -> Rows:
@@ -31,14 +31,10 @@ def generated(rng: np.random.Generator, size: int) -> Rows:
 
 def saved(folder: Path, name: str) -> Population:
     """A case's rows. A draw has at most all of them."""
-    parts = [np.load(folder / "cases" / f"{name}.{split}.npz") for split in ("train", "test")]
-    x, p, labels = (np.concatenate([part[field] for part in parts]) for field in Rows._fields)
-
-    def draw(rng: np.random.Generator, size: int) -> Rows:
-        rows = rng.permutation(len(labels))[:size]
-        return Rows(x[rows].astype(np.float32), p[rows], labels[rows])
-
-    return draw
+    if (task := read_case(folder, name)) is None:
+        raise SystemExit(f"{folder} has no cases/{name}.train.npz.")
+    rows = join([task.train, task.test])
+    return lambda rng, size: rows.take(rng.permutation(len(rows.labels))[:size])
 
 
 def repeat(name: str, population: Population, runs: int) -> pd.DataFrame:

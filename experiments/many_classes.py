@@ -19,7 +19,12 @@ def many_class_tasks(run: Run) -> Iterator[Task]:
     for path in sorted(run.data.glob("predictions/*.npz")) if run.data else ():
         if path.name.startswith(("cifar100", "imagenet")):
             yield _halve(path.stem, _read(path))
-    yield _halve("generated", _generate(10, 8, 120) if run.quick else _generate(100, 64, _MAX_ROWS))
+    yield generated_task(run)
+
+
+def generated_task(run: Run) -> Task:
+    rows = _generate(10, 8, 120) if run.quick else _generate(100, 64, _MAX_ROWS)
+    return _halve("generated", rows)
 
 
 def _halve(name: str, rows: Rows) -> Task:

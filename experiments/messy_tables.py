@@ -214,6 +214,41 @@ def searched(rng: np.random.Generator, _: Population, *, size: int, features: bo
     return judge(command("certify model table.csv --max-risk 8%"), new, 0.08)
 
 
+def many_small_classes(rng: np.random.Generator, size: int) -> Rows:
+    """Fifty classes in 256 dimensions, where each row pulls hard on the student's centroids."""
+    centres = 0.4 * np.random.default_rng(0).standard_normal((50, 256), np.float32)
+    labels = rng.integers(50, size=size)
+    p = special.softmax(5 * np.eye(50)[labels] + 2 * rng.normal(size=(size, 50)), axis=1)
+    return Rows(centres[labels] + rng.standard_normal((size, 256), np.float32), p, labels)
+
+
+def learned_first(rng: np.random.Generator, population: Population, *, how: str) -> Outcome:
+    """A fit to 2,000 rows without labels, then a uniform sample of those same rows certifies."""
+    many, grouped = how == "many classes", how == "customers"
+    size = 500 if grouped else 1000 if how == "near copies" else 2000
+    rows, new = _draw(rng, many_small_classes if many else population, size)
+    columns, options, risk = {}, "", 0.08 if many else 0.25
+    if grouped:
+        columns, options = {"customer": np.arange(2000) % size}, "--group customer"
+        rows = _nearby(rng, rows.take(columns["customer"]), 0.9)
+        new = _nearby(rng, new, 0.9)
+    elif how == "near copies":
+        rows = _join(rows, _nearby(rng, rows, 0.98))
+    write("table", rows._replace(labels=np.full_like(rows.labels, -1)), **columns)
+    command(f"fit table.csv -o model {options}")
+    command(f"next table.csv -o table.csv --strategy uniform -n 800 {options}")
+    _label_marked(rows.labels)
+    return judge(command(f"certify model table.csv --max-risk {risk}"), new, risk)
+
+
+def own_rows(rng: np.random.Generator, _: Population) -> Outcome:
+    """The promise of `fit --max-risk`, on the unlabelled rows that it learned from."""
+    rows = many_small_classes(rng, 4000)
+    write("table", rows._replace(labels=np.where(np.arange(4000) < 800, rows.labels, -1)))
+    printed = command("fit table.csv -o model --max-risk 8%")
+    return judge(printed, rows.take(slice(800, None)), 0.08)
+
+
 def late_labels(rng: np.random.Generator, _: Population) -> Outcome:
     """The search runs twice before any label arrives. No label is random, so none can certify."""
     rows, new = _draw(rng, one_weak_class, 2000)

@@ -14,6 +14,7 @@ from experiments.task import Rows, Task
 
 WRAPPERS = ("auto", "paper")
 BASELINES = ("entropy", "confidence", "probe", "correctness", "neighbours")
+SEMI_SUPERVISED = ("self_training", "label_spreading")
 _MAX_PROBE_CLASSES = 100  # its cost grows with the square of the number of classes
 
 
@@ -21,6 +22,7 @@ def judge(run: Run, method: str, train: Rows, test: Rows, seed: int, **options: 
     """Fit a wrapper or a baseline to `train`, and apply it to `test`. Options go to `fit`."""
     if method in WRAPPERS:
         return run.cached(_wrapper_verdict, of_dirwrap=True)(method, train, test, seed, options)
+    train = train if method in SEMI_SUPERVISED else train.labelled()
     return run.cached(getattr(baselines, method))(train, test)
 
 
@@ -54,4 +56,4 @@ def _wrapper_verdict(
     else:
         scores = dirwrap.score(wrapper, test.embeddings, test.predictions)
     fields = scores.uncertainty, scores.error_probability, scores.mean.argmax(axis=1), scores.beta
-    return Verdict(*map(np.asarray, fields))
+    return Verdict(*map(np.asarray, (*fields, scores.mean)))

@@ -1,4 +1,4 @@
-"""Is "auto" ever clearly worse than the black box's confidence? Few labels, useless embeddings."""
+"""`auto` beside the black box's confidence: with few labels or none, and useless embeddings."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from scipy import stats
 import dirwrap
 from experiments import baselines, running, suite, tables
 from experiments.many_classes import many_class_tasks
-from experiments.rejectors import judge
+from experiments.rejectors import SEMI_SUPERVISED, judge
 from experiments.running import Run
 from experiments.task import Rows, Task
 
@@ -18,30 +18,62 @@ _NUM_RESAMPLES = 200
 
 def conditions(task: Task) -> Iterator[tuple[str, Task, int | None]]:
     """Each condition's name, task and number of labels."""
-    yield "all labels", task, None
-    yield "100 labels", task, 100
+    for count in (0, 30, 100, None):
+        yield f"{'all' if count is None else count} labels", task, count
     if task.train.embeddings.shape[1]:
         # Any black box is far stronger than an embedding of some other row.
         shuffled = task._replace(train=_shuffle(task.train), test=_shuffle(task.test))
-        yield "shuffled embeddings", shuffled, None
+        yield "shuffled, 100 labels", shuffled, 100
+        yield "shuffled, all labels", shuffled, None
 
 
-def against_confidence(run: Run, task: Task, num_labels: int | None) -> dict[str, float]:
+def against_confidence(run: Run, task: Task, method: str, count: int | None) -> dict[str, float]:
     """The ratio of the two excess AURCs, and its 95% interval from resampling the test rows."""
-    ours = [
-        judge(run, "auto", task.draw(seed, num_labels), task.test, seed).uncertainty
-        for seed in run.seeds
+    verdicts = [
+        judge(run, method, task.draw(seed, count), task.test, seed)
+        for seed in (run.seeds if count != 0 else run.seeds[:1])
     ]
-    theirs = baselines.confidence(task.train, task.test).uncertainty
     correct = task.test.correct
+    rankings = [baselines.confidence(task.train, task.test), *verdicts]
+    uncertainty = np.stack([verdict.uncertainty for verdict in rankings])
 
-    def ratio(rows: np.ndarray) -> float:
-        areas = [dirwrap.excess_aurc(x[rows], correct[rows]) for x in (theirs, *ours)]
-        return max(np.mean(areas[1:]), tables.SMALLEST_AREA) / areas[0] if areas[0] else np.nan
+    def ratio(weights: np.ndarray | None) -> float:
+        theirs, *ours = dirwrap.excess_aurc(uncertainty, correct, weights=weights)
+        return max(np.mean(ours), tables.SMALLEST_AREA) / theirs if theirs else np.nan
 
-    resamples = np.random.default_rng(0).integers(len(correct), size=(_NUM_RESAMPLES, len(correct)))
-    low, high = np.nanquantile([ratio(rows) for rows in resamples], [0.025, 0.975])
-    return {"ratio": ratio(np.arange(len(correct))), "low": low, "high": high}
+    size, rng = len(correct), np.random.default_rng(0)
+    resamples = rng.multinomial(size, np.full(size, 1 / size), _NUM_RESAMPLES)
+    low, high = np.nanquantile(list(map(ratio, resamples)), [0.025, 0.975])
+    ece = np.mean([tables.measure(verdict, task.test)["ece"] for verdict in verdicts])
+    return {"ratio": ratio(None), "low": low, "high": high, "ece": ece}
+
+
+def methods(task: Task, condition: str, count: int | None) -> tuple[str, ...]:
+    """The baselines need real embeddings, and the probe needs many labels."""
+    if condition.startswith("shuffled") or not task.train.embeddings.shape[1]:
+        return ("auto",)
+    return ("auto", *SEMI_SUPERVISED, *["probe"] * (count is None))
+
+
+def summarise(table: pd.DataFrame) -> pd.DataFrame:
+    """Over all the sentiment and image tasks, some parts of them, and the many-class ones."""
+    many, names = table["many_classes"], table["task"]
+    parts = {
+        "all": ~many,
+        "set aside": ~many & names.map(suite.is_set_aside),
+        "text": ~many & ~names.str.endswith("stl10"),
+        "many classes": many,
+    }
+    rows = pd.concat([table[mask].assign(part=name) for name, mask in parts.items()])
+    summary = rows.groupby(["part", "condition", "method"], sort=False).agg(
+        tasks=("ratio", "size"),
+        geometric_mean=("ratio", stats.gmean),
+        worst=("ratio", "max"),
+        clearly_worse=("low", lambda low: (low > 1).sum()),
+        clearly_better=("high", lambda high: (high < 1).sum()),
+        ece=("ece", "mean"),
+    )
+    return summary.reset_index()
 
 
 def _shuffle(rows: Rows) -> Rows:
@@ -50,20 +82,17 @@ def _shuffle(rows: Rows) -> Rows:
 
 def main(argv: Sequence[str] | None = None) -> None:
     run = running.parse(__doc__, argv)
+    tasks = {False: suite.shift_tasks(run), True: many_class_tasks(run)}
     table = pd.DataFrame(
-        {"condition": name, "task": task.name} | against_confidence(run, variant, num_labels)
-        for task in (*suite.shift_tasks(run), *many_class_tasks(run))
-        for name, variant, num_labels in conditions(task)
+        {"condition": name, "task": task.name, "many_classes": many, "method": method}
+        | against_confidence(run, variant, method, count)
+        for many, some in tasks.items()
+        for task in some
+        for name, variant, count in conditions(task)
+        for method in methods(variant, name, count)
     )
     run.save_table("stress", table, show=False)
-    summary = table.groupby("condition", sort=False).agg(
-        tasks=("ratio", "size"),
-        geometric_mean=("ratio", stats.gmean),
-        worst=("ratio", "max"),
-        clearly_worse=("low", lambda low: (low > 1).sum()),
-        clearly_better=("high", lambda high: (high < 1).sum()),
-    )
-    run.save_table("stress_summary", summary.reset_index())
+    run.save_table("stress_summary", summarise(table))
 
 
 if __name__ == "__main__":

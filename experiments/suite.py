@@ -10,6 +10,12 @@ from experiments.text_tasks import text_tasks
 
 # The paper's Table 2, with a 4-class task in place of its music to electronics.
 _EXAMPLES = ("yelp_to_sst2", "dvd_to_electronics", "mobilenet_to_stl10")
+# These tasks played no part in the design of "auto", which used only the others' training rows.
+_SET_ASIDE = ("_books", "_health", "_toys", "_video", "inception_to_stl10")
+
+
+def is_set_aside(name: str) -> bool:
+    return name.endswith(_SET_ASIDE)
 
 
 def shift_tasks(run: Run) -> list[Task]:

@@ -1,6 +1,5 @@
-"""Appendices A and B, sweeps of M, the floor and the labels, and "auto" with its head alone."""
+"""Appendices A and B, and sweeps of M, the floor and the labels."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -49,25 +48,12 @@ def label_trials(task: Task) -> Iterator[Trial]:
             yield Trial("labels", str(count or "all"), method, {}, count)
 
 
-def ablation_trials(task: Task) -> Iterator[Trial]:
-    """With and without the layer. A floor that sums to 1 gives w = 1, the head alone."""
-    head_alone = {"log_floor": -math.log(task.train.predictions.shape[1])}
-    for value, count in {"100": 100, "all": None}.items():
-        yield Trial("ablation", value, "auto", {}, count)
-        yield Trial("ablation", value, "auto", head_alone, count)
-
-
 def measure(run: Run, task: Task, trial: Trial, seed: int) -> dict[str, Any]:
-    """A trial's row. `mean_w` is the average weight of the floor in "auto"'s mean."""
     train = task.draw(seed, trial.num_labels)
     verdict = judge(run, trial.method, train, task.test, seed, **trial.options)
-    name = "head alone" if trial.sweep == "ablation" and trial.options else trial.method
-    row = {"sweep": trial.sweep, "task": task.name, "value": trial.value, "method": name}
+    row = {"sweep": trial.sweep, "task": task.name, "value": trial.value, "method": trial.method}
     measures = tables.measure(verdict, task.test)
-    if name == "auto":
-        log_w = dirwrap.PAPER_LOG_FLOOR + math.log(train.predictions.shape[1])
-        measures["mean_w"] = np.exp(log_w * np.asarray(verdict.beta)).mean()
-    kept = ("excess_aurc", "nra_10", "ece", "mean_w")
+    kept = ("excess_aurc", "nra_10", "ece")
     return row | {"seed": seed} | {key: measures.get(key, np.nan) for key in kept}
 
 
@@ -83,7 +69,7 @@ def black_box_table(tasks: list[Task]) -> pd.DataFrame:
 
 def draw(table: pd.DataFrame) -> Figure:
     """A panel for each sweep."""
-    panels = table[table["sweep"] != "ablation"].groupby(["sweep", "task"], sort=False)
+    panels = table.groupby(["sweep", "task"], sort=False)
     figure, axes = figures.grid(1, panels.ngroups)
     for ax, ((sweep, task), panel) in zip(axes.flat, panels, strict=True):
         for method, line in panel.groupby("method", sort=False):
@@ -99,9 +85,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     run.save_table("black_box_scores", black_box_table(tasks))
     # The binary task has the fewest components to draw.
     studied = min(tasks, key=lambda task: task.train.predictions.shape[1])
-    trials = [(studied, trial) for trial in (*option_trials(run), *label_trials(studied))]
-    trials += [(task, trial) for task in tasks for trial in ablation_trials(task)]
-    rows = [measure(run, task, trial, seed) for task, trial in trials for seed in run.seeds]
+    trials = (*option_trials(run), *label_trials(studied))
+    rows = [measure(run, studied, trial, seed) for trial in trials for seed in run.seeds]
     table = tables.over_seeds(pd.DataFrame(rows), ["sweep", "task", "value", "method"])
     run.save_table("sweeps", table)
     run.save_figure("sweeps", draw(table))

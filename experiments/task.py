@@ -1,6 +1,7 @@
 """A black box applied to a target domain."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import dirwrap
 
 
 class Rows(NamedTuple):
-    """Labelled rows, in the order in which `dirwrap.fit` takes them."""
+    """Rows, in the order in which `dirwrap.fit` takes them. A hidden label is -1."""
 
     embeddings: np.ndarray  # [N, D]; D may be 0
     predictions: np.ndarray  # [N, C]
@@ -30,6 +31,14 @@ class Rows(NamedTuple):
     def sample(self, seed: int, size: int) -> Self:
         """At most `size` rows, in random order."""
         return self.take(np.random.default_rng(seed).permutation(len(self.labels))[:size])
+
+    def hide(self, seed: int, count: int) -> Self:
+        """All the rows, of which `count` at random keep their labels."""
+        shown = np.random.default_rng(seed).permutation(len(self.labels)) < count
+        return self._replace(labels=np.where(shown, self.labels, -1))
+
+    def labelled(self) -> Self:
+        return self.take(self.labels >= 0)
 
     def mapped(self, class_map: np.ndarray | None) -> Self:
         """In the labels' classes, each with the mean of the probabilities that map to it."""
@@ -55,14 +64,25 @@ class Task(NamedTuple):
     def harden(self) -> Self:
         return self._replace(train=self.train.harden(), test=self.test.harden(), outputs="hard")
 
-    def draw(self, seed: int, size: int | None = None) -> Rows:
-        """A seed's own training rows: `size` of them, or nearly all.
+    def draw(self, seed: int, num_labels: int | None = None) -> Rows:
+        """A seed's own training rows: all of them with a few labels, or nearly all with theirs.
 
-        The default is a round number, so that similar tasks share one compilation.
+        The latter are a round number, so that similar tasks share one compilation.
         """
+        if num_labels is not None:
+            return self.train.hide(seed, num_labels)
         available = len(self.train.labels)
         step = 250 if available > 1000 else 50
-        return self.train.sample(seed, size or (available - 1) // step * step or available)
+        return self.train.sample(seed, (available - 1) // step * step or available)
+
+
+def read_case(folder: Path | None, name: str) -> Task | None:
+    """`cases/NAME.train.npz` and `cases/NAME.test.npz`, if the folder has them."""
+    paths = [Path(folder or "", "cases", f"{name}.{part}.npz") for part in ("train", "test")]
+    if folder is None or not paths[0].exists():
+        return None
+    parts = ([np.load(path)[field] for field in Rows._fields] for path in paths)
+    return Task(name, *(Rows(np.float32(x), p, labels.astype(int)) for x, p, labels in parts))
 
 
 def split(name: str, rows: Rows, is_test: np.ndarray) -> Task:

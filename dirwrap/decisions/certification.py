@@ -26,6 +26,7 @@ from dirwrap.decisions.thresholds import (
     Certificate,
     certify_samples,
     check_risk,
+    likeliest_start,
     lowest_risk,
     promising_start,
 )
@@ -212,10 +213,12 @@ def _certify_together(
     wrapper, max_risk, start = result.wrapper, promise.max_risk, None
     uncertainty = open_ended(wrapper, trial.scores)
     samples = trial.witnesses.samples(uncertainty, trial.correct)
-    if like_training:
+    if like_training and len(wrapper.held_out.uncertainty):
         held_out, size = wrapper.held_out.typical(), min(sample.size for sample in samples)
         right = held_out.correct(wrapper.model.answer)
         start = promising_start(held_out.uncertainty, right, max_risk=max_risk, rows=max(size, 1))
+        if start is None and wrapper.method == "auto":
+            start = likeliest_start(held_out.uncertainty, max_risk=max_risk)
     certificate = certify_samples(samples, max_risk, promise.delta, start)
     wrapper = wrapper.with_threshold(certificate.threshold)
     if not certificate.coverage:

@@ -16,7 +16,9 @@ from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Recognition
 from dirwrap.rows.provenance import in_reserve, is_directed
 
-_CERTIFYING_SHARE = 0.5
+# With more rows than this a certificate loses little coverage, and training has more use for them.
+_AMPLE_CERTIFYING_ROWS = 2000
+_LABELS_PER_CLASS = 3  # training begins to repay its labels at about this many
 _MOST_CERTIFYING_ROWS = 10_000
 _DRAW_AGAIN = "label rows from dirwrap next --strategy uniform"
 _FIT_AGAIN = "or run dirwrap fit --max-risk on this table, which keeps rows apart itself"
@@ -66,7 +68,20 @@ def may_teach(table: Batch, rows: Labelled, witnesses: Witnesses | None) -> np.n
     return (table.labels < 0) & ~testing
 
 
-def set_aside(rng: np.random.Generator, rows: Labelled) -> tuple[np.ndarray, Witnesses]:
+def count_certifying(num_labels: int, num_classes: int) -> int:
+    """How many labels should certify: two thirds of a few, and half of many.
+
+    The student needs no labels, so a few more help a wrapper less than they help its certificate.
+    """
+    wanted = max(
+        num_labels / 3, num_labels - _AMPLE_CERTIFYING_ROWS, _LABELS_PER_CLASS * num_classes
+    )
+    return num_labels - int(min(wanted, num_labels / 2))
+
+
+def set_aside(
+    rng: np.random.Generator, rows: Labelled, num_classes: int
+) -> tuple[np.ndarray, Witnesses]:
     """Divide one table into a mask of rows to train on, and the rows that will certify."""
     _require_random_rows(rows)
     originals, groups, size = rows.copies.originals, rows.group_firsts(), rows.batch.size
@@ -79,7 +94,7 @@ def set_aside(rng: np.random.Generator, rows: Labelled) -> tuple[np.ndarray, Wit
     times[leads] = (np.argsort(rng.permutation(leads.sum())) + 0.5) / leads.sum()
     times[~leads] = rng.random(np.count_nonzero(~leads))
     times = times[first_equal(groups[random])]
-    wanted = round(_CERTIFYING_SHARE * np.count_nonzero(is_first(originals) & may_train(rows)))
+    wanted = count_certifying(np.count_nonzero(is_first(originals) & may_train(rows)), num_classes)
     end = np.unique(np.sort(times[leads])[: max(wanted, 1)])[:_MOST_CERTIFYING_ROWS][-1]
     aside = np.isin(np.arange(size), random[times <= end])
 

@@ -159,6 +159,19 @@ def promising_start(
     return cut(levels, int(safe[-1]) + 1) if len(safe) else None
 
 
+def likeliest_start(error_probability: np.ndarray, *, max_risk: float) -> float | None:
+    """The `start` that is likeliest to pass if these other rows' error probabilities are true.
+
+    They say more than the same rows' few labels do.
+    """
+    ranked = np.sort(error_probability)
+    lead = np.cumsum(max_risk - ranked) / np.sqrt(np.arange(1, len(ranked) + 1))
+    if lead.max(initial=0) <= 0:
+        return None
+    levels = np.unique(ranked)
+    return _cut(levels, int(np.searchsorted(levels, ranked[lead.argmax()])) + 1)
+
+
 def fraction_threshold(uncertainty: Values, fraction: float) -> float:
     """The threshold that rejects as near to `fraction` of `[N]` rows as their ties allow.
 

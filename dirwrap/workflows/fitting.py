@@ -159,7 +159,7 @@ def fit_table(
 
     # The division ignores the key: trying seeds until one certifies would void the promise.
     rng = np.random.default_rng(0)
-    trains, witnesses = set_aside(rng, rows) if certifies else (may_train(rows), None)
+    trains, witnesses = set_aside(rng, rows, num_classes) if certifies else (may_train(rows), None)
     train = rows.among(trains)
     chosen = choose_unlabelled(may_teach(whole, rows, witnesses), method, num_classes)
     drawn = draw_rows(whole.size, REFERENCE_ROWS, len(reader.schema.box_classes))
