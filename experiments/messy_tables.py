@@ -376,6 +376,11 @@ SCENARIOS: dict[str, Callable[[np.random.Generator, Population], Outcome]] = {
     "search: 4,000 rows": _with(searched, size=4000, features=True),
     "search: 1,500 rows, no features": _with(searched, size=1500, features=False),
     "search: late labels": late_labels,
+    **{
+        f"learned first: {how}": _with(learned_first, how=how)
+        for how in ("distinct rows", "near copies", "customers", "many classes")
+    },
+    "learned first: its own rows": own_rows,
     **{f"training table: {how}": _with(training_table, how=how) for how in DISGUISES},
     "training table: on a device": on_a_device,
     "fresh table: chance matches": chance_matches,

@@ -71,7 +71,7 @@ def may_teach(table: Batch, rows: Labelled, witnesses: Witnesses | None) -> np.n
 def count_certifying(num_labels: int, num_classes: int) -> int:
     """How many labels should certify: two thirds of a few, and half of many.
 
-    The student needs no labels, so a few more help a wrapper less than they help its certificate.
+    The student needs no labels, so a few more help a wrapper less than they help a certificate.
     """
     wanted = max(
         num_labels / 3, num_labels - _AMPLE_CERTIFYING_ROWS, _LABELS_PER_CLASS * num_classes

@@ -169,7 +169,7 @@ def likeliest_start(error_probability: np.ndarray, *, max_risk: float) -> float 
     if lead.max(initial=0) <= 0:
         return None
     levels = np.unique(ranked)
-    return _cut(levels, int(np.searchsorted(levels, ranked[lead.argmax()])) + 1)
+    return cut(levels, int(np.searchsorted(levels, ranked[lead.argmax()])) + 1)
 
 
 def fraction_threshold(uncertainty: Values, fraction: float) -> float:

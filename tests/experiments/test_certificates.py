@@ -24,6 +24,12 @@ def test_a_certificate_is_given_and_holds(name):
     assert outcome.coverage > (0.25 if "send more" in name else 0.5)
 
 
+@pytest.mark.parametrize("name", named("learned first"))
+def test_rows_that_were_learned_from_without_labels_still_certify(name):
+    (outcome,) = run(name).itertuples()
+    assert (outcome.certified, outcome.broken) == (True, False)
+
+
 @pytest.mark.parametrize("name", named("search"))
 def test_after_a_search_most_rows_are_accepted(name):
     outcomes = run(name, 2)

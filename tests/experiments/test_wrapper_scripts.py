@@ -5,9 +5,11 @@ import pytest
 import dirwrap
 from experiments import (
     calibration,
+    evidence,
     images,
     many_classes,
     outliers,
+    routing,
     sentiment,
     stress,
     summary,
@@ -77,16 +79,10 @@ def test_summary_agrees_with_the_tables_of_each_domain(run_script):
 def test_sweeps_cover_each_option(run_script, out):
     read = run_script(sweeps)
     table = read("sweeps", "sweep", "task", "value", "method").sort_index()["excess_aurc"]
-    assert set(table.index.levels[0]) == {
-        "penalty",
-        "num_samples",
-        "log_floor",
-        "labels",
-        "ablation",
-    }
+    assert set(table.index.levels[0]) == {"penalty", "num_samples", "log_floor", "labels"}
     entropy = read("black_box_scores", "task").loc["yelp_to_sst2", "entropy"]
     assert table["log_floor", "yelp_to_sst2", "none", "paper"] == pytest.approx(entropy, abs=0.01)
-    assert table["ablation", "yelp_to_sst2", "all", "head alone"] < entropy
+    assert table["labels", "yelp_to_sst2", "all", "auto"] < entropy
     assert_drawn(out, "sweeps")
 
 
@@ -100,10 +96,25 @@ def test_many_classes_reads_both_kinds_of_file(run_script, out):
 
 def test_stress_takes_the_embeddings_away(run_script):
     read = run_script(stress)
-    means = read("stress_summary", "condition")["geometric_mean"]
-    assert means["all labels"] < 0.5 * means["shuffled embeddings"]
+    means = read("stress_summary", "part", "method", "condition").sort_index()["geometric_mean"]
+    assert means["all", "auto", "all labels"] < 0.5 * means["all", "auto", "shuffled, all labels"]
+    assert means["all", "self_training", "0 labels"] != means["all", "label_spreading", "0 labels"]
     table = read("stress", "task")
     assert (table["low"] <= table["high"]).all()
+
+
+def test_routing_automates_more_than_the_black_box(run_script):
+    read = run_script(routing)
+    table = read("routing", "method")["mean"]
+    assert table["auto"].min() > table["black box"]
+    assert read("routing_certified", "index").loc["max", "error"] <= routing.MAX_RISK
+
+
+def test_evidence_grows_with_labels(run_script):
+    read = run_script(evidence)
+    width = read("intervals", "labels")["width"]
+    assert width[0] > width[100]
+    assert read("teaching_summary", "choice").loc["wrapper", "ratio"] < 1
 
 
 def test_outliers_are_rejected_after_training_with_some(run_script, out):
