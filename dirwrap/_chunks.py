@@ -1,5 +1,6 @@
 """Run a compiled function over any number of rows, with few compilations and bounded memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -12,12 +13,15 @@ from dirwrap._mesh import to_host
 T = TypeVar("T")
 
 _SIZES = (8, 64, 512, 2048)
+_MOST_ENTRIES = 2**20  # of a piece of one array, so that its temporaries stay in the cache
 
 
-def chunks(tree: T) -> Iterator[tuple[T, np.ndarray]]:
-    """Cut NumPy arrays into pieces of one standard length, each with a mask of its real rows."""
+def _chunks(tree: T) -> Iterator[T]:
+    """Cut NumPy arrays into pieces of one standard length, the last of them padded with zeros."""
     length = len(jax.tree.leaves(tree)[0])
-    size = next((size for size in _SIZES if size >= length), _SIZES[-1])
+    width = max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(tree))
+    sizes = [size for size in _SIZES if size <= _SIZES[1] or size * width <= _MOST_ENTRIES]
+    size = next((size for size in sizes if size >= length), sizes[-1])
 
     def cut(x: np.ndarray, start: int) -> np.ndarray:
         piece = x[start : start + size]
@@ -26,7 +30,7 @@ def chunks(tree: T) -> Iterator[tuple[T, np.ndarray]]:
         return np.concatenate([piece, np.zeros((size - len(piece), *x.shape[1:]), x.dtype)])
 
     for start in range(0, max(length, 1), size):
-        yield jax.tree.map(lambda x: cut(x, start), tree), np.arange(size) < length - start  # noqa: B023
+        yield jax.tree.map(lambda x: cut(x, start), tree)  # noqa: B023
 
 
 def map_rows(function: Callable[..., T], shared: Any, *arrays: Any) -> T:
@@ -34,5 +38,5 @@ def map_rows(function: Callable[..., T], shared: Any, *arrays: Any) -> T:
     if not outside_trace():
         return function(shared, *arrays)
     length = len(jax.tree.leaves(arrays)[0])
-    results = [to_host(function(shared, *chunk)) for chunk, _ in chunks(arrays)]
+    results = [to_host(function(shared, *chunk)) for chunk in _chunks(arrays)]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:length], *results)

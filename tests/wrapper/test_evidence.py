@@ -76,7 +76,7 @@ def test_the_interval_holds_its_share_of_the_draws(wrappers):
 
 def test_the_plan_matches_refitting_the_process_for_each_candidate():
     x = np.float32(np.random.default_rng(0).normal(size=(60, 4)) / 2)
-    kernel, errors = fit_kernel(x), np.linspace(0.05, 0.5, 50, dtype="f4")
+    kernel, errors = fit_kernel(x, 2), np.linspace(0.05, 0.5, 50, dtype="f4")
     worth, features = errors * (1 - errors) + 1e-3, kernel(x).astype(float)
 
     def variances(labelled):

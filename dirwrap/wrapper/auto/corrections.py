@@ -58,7 +58,7 @@ class Corrections(NamedTuple):
         self, kernel: Kernel, x: Matrix, top: Matrix, q: Matrix
     ) -> tuple[tuple[Matrix, ...], Vector]:
         """The corrections to the logits, and their variance as a share of one label's."""
-        features, first = kernel(x), top.argmax(axis=1)
+        features, first = kernel(x), _class_numbers(top)
         along, squares = features @ self.spectrum.axes, kernel.variance(x) - self.missed
         variance = self.spectrum.leverage(along, squares, self.penalty)
         logits = as_logits(features @ self.weights, self.table[first], top, q, self.noise)
@@ -73,7 +73,9 @@ def as_logits(
 
     def logarithm(probability: Matrix) -> Matrix:
         # A least-squares probability can be negative. arcsinh is a logarithm that goes through 0.
-        return xp.arcsinh(1.5 * q.shape[1] * probability)
+        # Written out, it is twice as fast, and its rounding near 0 does not matter here.
+        scaled = 1.5 * q.shape[1] * probability
+        return xp.copysign(xp.log(abs(scaled) + xp.sqrt(scaled**2 + 1)), scaled)
 
     before = logarithm(q)
     # Near even odds, a logit changes four times as fast as its probability.
@@ -138,6 +140,10 @@ def fit_corrections(
     return corrections, as_logits(left_out[0], left_out[1], sample.top, sample.q, noise)
 
 
+def _class_numbers(top: Matrix) -> Vector:
+    return (top @ top.__array_namespace__().arange(top.shape[1], dtype=top.dtype)).astype("int32")
+
+
 def _targets(num_classes: int) -> tuple[slice, slice, slice]:
     """The columns of the label minus `q`, of that at the black box's class, and of the label."""
     return slice(num_classes), slice(num_classes, num_classes + 1), slice(num_classes + 1, None)
@@ -149,7 +155,7 @@ def _problems(kernel: Kernel, rows: Rows) -> list[tuple[Features, np.ndarray]]:
     truth = rows.labels[:, None] == np.arange(num_classes)
     residuals = truth - rows.q
     doubt = np.einsum("nc,nc->n", residuals, rows.top)
-    classes = categories(rows.top.argmax(axis=1), num_classes) * rows.top.max(axis=1)[:, None]
+    classes = categories(_class_numbers(rows.top), num_classes) * rows.top.max(axis=1)[:, None]
     targets = both = np.column_stack([residuals, doubt])
     if num_classes <= _FEW_CLASSES:
         targets = np.hstack([both, truth - np.float32(1 / num_classes)])

@@ -189,8 +189,10 @@ def _misfits(
 def _split(p: Matrix) -> tuple[Matrix, Vector, Vector]:
     """The most probable class as a one-hot row, its logit, and the others' total probability."""
     xp, confidence = p.__array_namespace__(), p.max(axis=1)
-    first = xp.where(p.min(axis=1) < confidence, p.argmax(axis=1), -1)
-    top = (first[:, None] == xp.arange(p.shape[1], dtype=first.dtype)[None]).astype(p.dtype)
+    # XLA's argmax is several times slower than two plain reductions.
+    classes = xp.arange(p.shape[1], dtype=p.dtype)[None]
+    first = xp.where(p == confidence[:, None], classes, xp.inf).min(axis=1)
+    top = (xp.where(p.min(axis=1) < confidence, first, -1)[:, None] == classes).astype(p.dtype)
     # Summing the others keeps very confident rows apart, which subtracting from 1 would tie.
     rest = (p * (1 - top)).sum(axis=1)
     return top, log_probability(confidence) - log_probability(rest), rest

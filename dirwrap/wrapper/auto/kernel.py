@@ -8,6 +8,7 @@ from scipy import linalg
 from dirwrap.wrapper.auto.arithmetic import Matrix, Spectrum, Vector, nearest, squared_lengths
 
 _MOST_LANDMARKS = 1024
+_MOST_WEIGHTS = 2**18  # landmarks times classes, which is what scoring a row costs
 _LANDMARKS_PER_FEATURE = 32  # a few features need few landmarks
 _ROWS_PER_LANDMARK = 5  # a landmark is the mean of this many neighbours, and so is no one's row
 # The three kernels' variances on a usual row, and the radial one's `exp(-_DECAY·distance²)`. Two
@@ -46,9 +47,10 @@ class Kernel(NamedTuple):
         return xp.exp(xp.maximum(left @ right.T, -20))
 
 
-def fit_kernel(x: np.ndarray) -> Kernel:
+def fit_kernel(x: np.ndarray, num_classes: int) -> Kernel:
     """Place landmarks among distinct rows, which come in random order."""
-    count = Spectrum.rank(min(_MOST_LANDMARKS, _LANDMARKS_PER_FEATURE * x.shape[1]), len(x))
+    most = min(_MOST_LANDMARKS, _MOST_WEIGHTS // num_classes, _LANDMARKS_PER_FEATURE * x.shape[1])
+    count = Spectrum.rank(most, len(x))
     if not count or len(x) <= _ROWS_PER_LANDMARK or not x.any():
         return Kernel(x[:0])
     members = np.column_stack([np.arange(count), nearest(x, count, _ROWS_PER_LANDMARK - 1)])

@@ -98,7 +98,7 @@ def _teach(
         num_classes=num_classes,
         scaler=scaler,
         student=student,
-        kernel=fit_kernel(x),
+        kernel=fit_kernel(x, num_classes),
         edges=fit_edges(pool.p),
         calibration=head,
         head=head,
