@@ -101,7 +101,7 @@ def count(compiled, pattern):
     [
         (mean, (ROWS, 10), 1, 3, 0.5e6),
         (functools.partial(mean, design="independent"), (ROWS, 10), 1, 3, 0.5e6),
-        (scores, (1, 1000), 1, 7, 7e6),
+        (scores, (1, 1000), 1, 7, 10e6),
         (value_and_gradient, (ROWS, 100), 2, 9, 30e6),
     ],
 )

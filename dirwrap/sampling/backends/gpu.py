@@ -94,47 +94,46 @@ def draws(request: Request, kept: int, field: simplex.Field) -> Array:
 
         stream.fold(store, None)
 
-    (points,) = _launch(store_draws, request, plan, [(*request.shape[:2], kept)])
-    return points
+    return _launch(store_draws, request, plan, (*request.shape[:2], kept))
 
 
 def totals(summand: Summand, request: Request) -> Terms:
     """Each term of `summand` summed over the draws, `[rows, classes]`."""
     plan = gpu_plan.plan(Size(*request.shape), request.design, stored=False)
 
-    def store_totals(stream: Stream, layout: Any, *out_refs: Any) -> None:
-        for out_ref, total in zip(out_refs, stream.totals(summand), strict=True):
-            own = out_ref.at[stream.split]
+    def store_totals(stream: Stream, layout: Any, out_ref: Any) -> None:
+        for term, total in enumerate(stream.totals(summand)):
+            own = out_ref.at[stream.split * summand.num_terms + term]
             _store_within(own, (stream.first_row,), total.sum(DRAWS), layout.reduce(DRAWS))
 
-    shapes = [(plan.splits, *request.shape[1:])] * summand.num_terms
-    return tuple(part.sum(0) for part in _launch(store_totals, request, plan, shapes))
+    # The terms share one array, so that one small kernel adds up the splits of them all.
+    matrix = request.shape[1:]
+    parts = _launch(store_totals, request, plan, (plan.splits * summand.num_terms, *matrix))
+    return tuple(parts.reshape(plan.splits, summand.num_terms, *matrix).sum(0))
 
 
-def _launch(
-    consume: Callable[..., None], request: Request, plan: Plan, shapes: list[tuple]
-) -> tuple[Array, ...]:
-    """Give `consume` each block's draws and layout, and outputs of these shapes."""
+def _launch(consume: Callable[..., None], request: Request, plan: Plan, shape: tuple) -> Array:
+    """Give `consume` each block's draws and layout, and an output of this shape."""
     problem = Size(*request.shape)
     tile = _GpuTile.of(plan.threads, classes=problem.classes)
     size = tile.size
 
-    def dirichlet(scalars_ref: Any, matrix_refs: Any, *out_refs: Any) -> None:
+    def dirichlet(scalars_ref: Any, matrix_refs: Any, out_ref: Any) -> None:
         first_row, split = lax.axis_index("row_block") * size.rows, lax.axis_index("split")
         own = jax.tree.map(lambda ref: tile.load(ref.at[pl.ds(first_row, size.rows)]), matrix_refs)
         read = kernel.with_scalars(request, lambda position: scalars_ref[position])
-        consume(Stream(tile, read, own, first_row, split, plan.splits), tile.layout, *out_refs)
+        consume(Stream(tile, read, own, first_row, split, plan.splits), tile.layout, out_ref)
 
     launch = plgpu.kernel(
         dirichlet,
-        out_type=tuple(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes),
+        out_type=(jax.ShapeDtypeStruct(shape, jnp.float32),),
         grid=(plan.splits, pieces(problem.rows, size.rows)),
         grid_names=("split", "row_block"),
         compiler_params=plgpu.CompilerParams(
             approx_math=True, lowering_semantics=plgpu.LoweringSemantics.Lane
         ),
     )
-    return _within_grid(launch)(*kernel.operands(request, size))
+    return _within_grid(launch)(*kernel.operands(request, size))[0]
 
 
 def _within_grid(launch: Callable, copies: int = 1) -> Callable:
