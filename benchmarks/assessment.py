@@ -64,6 +64,7 @@ def calls(rows: int) -> dict[str, Callable[[], object]]:
         "assess_table": call(dirwrap.assess_table, key, frame),
         "assess_table, 32 features": call(dirwrap.assess_table, key, featured),
         "choose_rows, accuracy": call(dirwrap.choose_rows, key, frame, target="accuracy"),
+        "choose_rows, wrapper": call(dirwrap.choose_rows, key, featured, target="wrapper"),
     }
 
 

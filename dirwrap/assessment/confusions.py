@@ -26,12 +26,14 @@ class Hints(NamedTuple):
         runners_up: Where each row would belong if its answer is wrong.
         clusters: Partitions of the rows, by numbers from 0 up, into sets that are not independent.
         stands_for: How many of the table's rows each stands for, if the pool is a sample of it.
+        leverage: How far an `opinion` that learned from these labels follows each, from 0 to 1.
     """
 
     opinion: np.ndarray | None = None
     runners_up: RunnersUp | None = None
     clusters: tuple[np.ndarray, ...] = ()
     stands_for: np.ndarray | None = None
+    leverage: float = 0.0
 
 
 class Answers(NamedTuple):
@@ -63,7 +65,9 @@ def sample_answers(
     """How often each answer is right. A row predicted as `pool.num_classes` has no answer."""
     answered = pool.predicted < pool.num_classes
     own = Pool(*take(pool[:3], answered), pool.num_classes)
-    opinion, _, clusters, stands_for = take(hints._replace(runners_up=None), answered)
+    opinion, clusters, stands_for = take(
+        (hints.opinion, hints.clusters, hints.stands_for), answered
+    )
     layout = stratify(own, opinion, stands_for)
     # Joining the partitions would let one canned message merge every group that has sent it.
     effect = max((design_effect(own, layout, one) for one in clusters), default=1.0)
@@ -71,7 +75,11 @@ def sample_answers(
     strata = layout.strata._replace(rows=rows, labelled=labelled, right=right)
     weights, traits = forecast.label_weights(strata), hierarchy.class_traits(strata, own.confidence)
     p, tally = forecast.fair_tally(strata, weights)
-    excess = forecast.overdispersion(strata, p, weights)
+    # A learned opinion lets each label move the others' forecasts, which adds noise of its own.
+    # For a ridge regression with leverage h, that is at most h·(1 - h) of the variance.
+    excess = forecast.overdispersion(strata, p, weights) * (
+        1 + hints.leverage * (1 - hints.leverage)
+    )
     evidence = hierarchy.Evidence(*(counts / excess for counts in tally.evidence))
     a, b = hierarchy.sample_posteriors(generator, traits, evidence, num_samples)
 

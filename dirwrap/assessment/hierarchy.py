@@ -164,7 +164,9 @@ def improve(population: AnyArray, traits: Traits, evidence: Evidence) -> AnyArra
 
 def fit_population(traits: Traits, evidence: Evidence) -> np.ndarray:
     """The population's posterior mode."""
-    population = PRIOR_MEAN
+    # From a level far off, every class would pass for an outlier, and nothing would move the level.
+    right, wrong = (counts.sum() + 0.5 for counts in evidence)
+    population = PRIOR_MEAN + _IS_LEVEL * (np.log(right / wrong) - traits.offset)
     for _ in range(_MOST_STEPS):
         previous, population = population, improve(population, traits, evidence)
         if np.abs(population - previous).max() < _TOLERANCE:
@@ -219,7 +221,10 @@ def sigmoid(x: AnyArray) -> AnyArray:
 
 def _log_prior(populations: np.ndarray) -> np.ndarray:
     normal = -0.5 * _PRIOR_PRECISION * (populations - PRIOR_MEAN) ** 2
-    return normal.sum(axis=1) - 2 * np.log(np.cosh(populations[:, 0] / 2))
+    # Upwards the level has Jeffreys' longer tail, worth half an error. With a whole one, a single
+    # error in 300 labels would rule out an accuracy of 99.9%. The mode hardly feels the difference.
+    level = populations[:, 0]
+    return normal.sum(axis=1) - np.where(level > 0, 1, 2) * np.log(np.cosh(level / 2))
 
 
 def _prior_precision(population: AnyArray) -> AnyArray:

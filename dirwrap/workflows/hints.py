@@ -74,13 +74,12 @@ def _from_features(
     read = featured.chosen(kept, progress)
     batch = take(outline, kept)._replace(features=read.features, output=read.output)
     rows = gather_labelled(outline, take(batch, labelled[kept]))
-    probabilities = _forecast(key, featured, rows, batch, progress) if learn else None
-    if probabilities is None:
+    predicted = outline.output.predicted[kept]
+    hints = _learn(key, featured, rows, batch, predicted, progress) if learn else None
+    if hints is None:
         return _without_wrapper(reader, outline, rows.copies.originals)
-    hints = hints_from(probabilities, outline.output.predicted[kept])._replace(
-        clusters=take(_clusters(outline, rows.copies.originals), kept), stands_for=stands_for[kept]
-    )
-    return Reading(kept, hints, True, ())
+    clusters = take(_clusters(outline, rows.copies.originals), kept)
+    return Reading(kept, hints._replace(clusters=clusters, stands_for=stands_for[kept]), True, ())
 
 
 def _with_numbers(reader: Reader, table: Table) -> Reader:
@@ -90,10 +89,15 @@ def _with_numbers(reader: Reader, table: Table) -> Reader:
     return with_features(reader, dataclasses.replace(table, encoder=None))
 
 
-def _forecast(
-    key: Array, reader: Reader, rows: Labelled, batch: Batch, progress: Progress
-) -> np.ndarray | None:
-    """A wrapper's `[N, C]` probabilities for `batch`, none of them moved by the row's own label.
+def _learn(
+    key: Array,
+    reader: Reader,
+    rows: Labelled,
+    batch: Batch,
+    predicted: np.ndarray,
+    progress: Progress,
+) -> Hints | None:
+    """A wrapper's hints on `batch`, none of them moved by the row's own label.
 
     It is `None` if the labelled `rows` are too many for a fit to hold them all out.
     """
@@ -106,8 +110,13 @@ def _forecast(
     if ((places := places[rows.positions[rows.copies.originals]]) < 0).any():
         return None
     probabilities = np.array(score_inputs(wrapper.model, inputs_for(wrapper, batch)).mean)
-    probabilities[known] = wrapper.held_out.mean[places]
-    return probabilities
+    held_out = wrapper.held_out.mean[places]
+    residual = (rows.batch.labels[:, None] == np.arange(count)) - held_out
+    leverage = np.vdot(probabilities[known] - held_out, residual) / (
+        np.vdot(residual, residual) + 1
+    )
+    probabilities[known] = held_out
+    return hints_from(probabilities, predicted)._replace(leverage=float(np.clip(leverage, 0, 0.5)))
 
 
 def _thin(generator: np.random.Generator, outline: Batch) -> np.ndarray:

@@ -133,7 +133,7 @@ def test_intervals_cover_when_confidence_misleads_the_choice_of_rows(key, kind):
     assert covers(hits)
 
 
-@pytest.mark.parametrize("classes", [2, 100])
+@pytest.mark.parametrize("classes", [2, 5, 100])
 @pytest.mark.parametrize("confidence", [None, 0.9, 0.999])
 @pytest.mark.parametrize("rows", [300, 10_000])
 def test_an_accuracy_of_99_9_percent_is_covered_from_300_labels(key, classes, confidence, rows):

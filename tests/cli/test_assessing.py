@@ -71,7 +71,10 @@ def test_no_labels_and_no_unlabelled_rows(run, pool):
     pool[["prediction"]].to_csv("none.csv", index=False)
     result = run("assess none.csv --json")
     assert "priors" in result.err
-    assert result.json["classes"][0]["precision"]["mean"] == pytest.approx(0.5, abs=0.03)
+    assert result.json["accuracy"]["low"] < 0.1 < 0.9 < result.json["accuracy"]["high"]
+    assert (
+        run("assess none.csv --json --method poster").json["classes"][0]["accuracy"]["mean"] == 0.5
+    )
     pool.to_csv("all.csv", index=False)
     assert "Every row has a label" in run("next all.csv -o out.csv").err
 
