@@ -171,9 +171,15 @@ def in_both_modes(call, expected):
     value, forward, reverse = derivatives(ALPHAS[0])
     assert_close(value, expected[0])
     assert np.sum(reverse * direction) == pytest.approx(float(forward @ cotangent), 1e-3, 1e-6)
-    above, below = (function(jnp.asarray(ALPHAS[0] + h * direction)) for h in (5e-3, -5e-3))
+    # A key's draws jump at a few values of α, and one side of the difference may cross one.
+    sides = [
+        (function(jnp.asarray(ALPHAS[0] + step * direction)) - expected[0]) / step
+        for step in (5e-3, -5e-3)
+    ]
     slack = 0.02 * np.abs(forward).max() + 2e-4 * np.abs(value).max()
-    np.testing.assert_allclose(forward, (above - below) / 1e-2, atol=slack)
+    np.testing.assert_array_less(
+        np.abs(np.array(sides) - np.asarray(forward)).min(axis=0), slack + 1e-9
+    )
 
 
 def with_a_float64_carry(call, expected):
