@@ -5,6 +5,7 @@ It needs `tables/adult_scores.csv.gz` and `cases/zero_shot_to_clinc.*.npz` in th
 
 import argparse
 import importlib.util
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -107,7 +108,8 @@ def mapie_sets(labelled: Rows, new: Rows, score: str) -> np.ndarray:
         for one in (labelled, new)
     )
     mapie = SplitConformalClassifier(_Given().fit(p), COVERAGE, score, prefit=True, random_state=0)
-    return mapie.conformalize(old, labelled.labels).predict_set(p)[1][:, :, 0]
+    with warnings.catch_warnings(action="ignore"):  # of a class that has no label among so few
+        return mapie.conformalize(old, labelled.labels).predict_set(p)[1][:, :, 0]
 
 
 def sets(data: Path, seeds: range) -> Iterator[dict]:
@@ -116,6 +118,14 @@ def sets(data: Path, seeds: range) -> Iterator[dict]:
         np.load(data / "cases" / f"zero_shot_to_clinc.{part}.npz") for part in ("train", "test")
     )
     train, test = (Rows(*(file[field] for field in Rows._fields)) for file in files)
+    yield from _compare_sets("all", train, test, seeds)
+    # The black box never answers the last class, "out of scope", which alone fills MAPIE's sets.
+    last = train.predictions.shape[1] - 1
+    in_scope = (one.take(one.labels < last) for one in (train, test))
+    yield from _compare_sets("in scope", *in_scope, seeds)
+
+
+def _compare_sets(rows_name: str, train: Rows, test: Rows, seeds: range) -> Iterator[dict]:
     runs: dict[str, list[dict]] = {}
     for seed in seeds:
         rows = train.sample(seed, len(train.labels))
@@ -125,14 +135,12 @@ def sets(data: Path, seeds: range) -> Iterator[dict]:
         found = {"dirwrap": dirwrap.decide(wrapper, *test[:2]).sets}
         if importlib.util.find_spec("mapie"):
             labelled = rows.take(slice(SET_LABELS))
-            found |= {
-                f"MAPIE {one}": mapie_sets(labelled, test, one) for one in ("lac", "aps", "top_k")
-            }
+            found |= {f"MAPIE {one}": mapie_sets(labelled, test, one) for one in ("lac", "aps")}
         for name, members in found.items():
             held = members[np.arange(len(members)), test.labels].mean()
             run = {"coverage": held, "short": held < COVERAGE, "size": members.sum(1).mean()}
             runs.setdefault(name, []).append(run)
-    yield from ({"method": name} | _means(own) for name, own in runs.items())
+    yield from ({"rows": rows_name, "method": name} | _means(own) for name, own in runs.items())
 
 
 def _means(runs: Sequence[dict]) -> dict[str, float]:
@@ -143,7 +151,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=Path("results"))
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--only", help="the name of a single table to make")
     args = parser.parse_args(argv)
     tables = {one.__name__: one(args.data, range(args.seeds)) for one in (by_class, costs, sets)}
