@@ -16,6 +16,7 @@ from dirwrap.decisions.pairing import PairingCheck
 from dirwrap.decisions.strata import Strata
 from dirwrap.decisions.verdicts import any_looks
 from dirwrap.rows.batch import Batch, take
+from dirwrap.rows.copies import is_first
 from dirwrap.rows.labelled import Labelled, labelled_rows
 from dirwrap.workflows.plain import Result
 from dirwrap.workflows.pools import unanswered_notes
@@ -203,8 +204,8 @@ def monitor(
 def _reference_of(wrapper: Wrapper) -> Reference:
     if wrapper.record.reference is None:
         raise InputError(
-            "There is nothing to compare these rows with: the wrapper is from an older release, or "
-            f"its table had under {FEWEST_ROWS} rows. Name a table of earlier rows with "
+            f"There is nothing to compare these rows with. That takes {FEWEST_ROWS} earlier rows, "
+            "which a wrapper from an older release has not kept; name a table of them with "
             "--reference, or certify or fit again."
         )
     return wrapper.record.reference
@@ -228,7 +229,8 @@ def _monitor(
     units = find_units(sample, wrapper.class_map)
     shifts = find_shifts(reference, readings, units, tolerance=tolerance)
     # This test looks in one direction only, and so needs fewer rows.
-    if (pairing := PairingCheck(reference).add(inputs)).is_lost:
+    pairing = PairingCheck(reference).add(take(inputs, is_first(units)))
+    if pairing.is_lost:
         shifts["link"] = dataclasses.replace(shifts["link"], changed=True)
 
     scores = score_inputs(wrapper.model, inputs)
