@@ -78,9 +78,8 @@ def _canned(rng: np.random.Generator, table: Table) -> Table:
 
 
 def _tied(_: np.random.Generator, table: Table) -> Table:
-    return table._replace(
-        embeddings=table.embeddings[:, :0], predictions=np.round(table.predictions * 9) / 9
-    )
+    p = np.round(table.predictions[:, 1:] * 9) / 9
+    return table._replace(embeddings=table.embeddings[:, :0], predictions=np.hstack([1 - p, p]))
 
 
 class Mess(NamedTuple):
