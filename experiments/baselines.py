@@ -32,24 +32,24 @@ class Verdict(NamedTuple):
     mean: np.ndarray | None = None  # its own class probabilities
 
 
-def entropy(train: Rows, test: Rows) -> Verdict:
+def entropy(train: Rows, test: Rows, seed: int = 0) -> Verdict:
     """The entropy of the black box's output, which is the paper's baseline."""
     return Verdict(dirwrap.black_box_scores(test.predictions).entropy)
 
 
-def confidence(train: Rows, test: Rows) -> Verdict:
+def confidence(train: Rows, test: Rows, seed: int = 0) -> Verdict:
     """The black box's own probability of being wrong."""
     error = np.minimum(dirwrap.black_box_scores(test.predictions).softmax_response, 1)
     return Verdict(error, error)
 
 
-def temperature(train: Rows, test: Rows) -> Verdict:
+def temperature(train: Rows, test: Rows, seed: int = 0) -> Verdict:
     """The entropy and the confidence of the black box after temperature scaling."""
     scaled = scale(test, fit_temperature(train))
     return confidence(train, scaled)._replace(uncertainty=entropy(train, scaled).uncertainty)
 
 
-def probe(train: Rows, test: Rows) -> Verdict:
+def probe(train: Rows, test: Rows, seed: int = 0) -> Verdict:
     """Logistic regression on `[standardised embedding, log p / 2]`, read at the predicted class."""
     embeddings = _standardise(train.embeddings, test.embeddings)
     # The logarithm of a hard prediction's zeros would be an arbitrary, huge feature.
@@ -58,13 +58,13 @@ def probe(train: Rows, test: Rows) -> Verdict:
         np.hstack([x, 3 * rows.predictions if hard else _log(rows.predictions) / 2])
         for x, rows in zip(embeddings, (train, test), strict=True)
     )
-    model = _logistic(known, train.labels)
+    model = _logistic(known, train.labels, seed)
     probabilities = model.predict_proba(new)
     error = np.sum(probabilities * (model.classes_ != test.answers[:, None]), axis=1)
     return Verdict(error, np.minimum(error, 1), model.classes_[probabilities.argmax(axis=1)])
 
 
-def correctness(train: Rows, test: Rows) -> Verdict:
+def correctness(train: Rows, test: Rows, seed: int = 0) -> Verdict:
     """Logistic regression of being wrong on the embedding, the answer and its confidence."""
 
     def own_scores(rows: Rows) -> np.ndarray:
@@ -78,10 +78,10 @@ def correctness(train: Rows, test: Rows) -> Verdict:
         np.hstack([x, 3 * own, 3 * rows.harden().predictions])
         for x, own, rows in zip(embeddings, scores, (train, test), strict=True)
     )
-    return _predict_errors(known, new, train, test)
+    return _predict_errors(known, new, train, test, seed)
 
 
-def neighbours(train: Rows, test: Rows) -> Verdict:
+def neighbours(train: Rows, test: Rows, seed: int = 0) -> Verdict:
     """Distances to the nearest wrong against the nearest right examples, plus the margin."""
     if not _has_both_outcomes(train):
         return confidence(train, test)
@@ -95,10 +95,10 @@ def neighbours(train: Rows, test: Rows) -> Verdict:
         return np.column_stack([_log(right) - _log(wrong), margin, _log(margin)])
 
     known, new = _standardise(features(train), features(test))
-    return _predict_errors(3 * known, 3 * new, train, test)
+    return _predict_errors(3 * known, 3 * new, train, test, seed)
 
 
-def self_training(train: Rows, test: Rows) -> Verdict:
+def self_training(train: Rows, test: Rows, seed: int = 0) -> Verdict:
     """Centroids of the labels and the squared probabilities, refined three times."""
     known, new = _directions(train, test)
     shares = _clamp(special.softmax(2 * _log(train.predictions), axis=1), train)
@@ -109,7 +109,7 @@ def self_training(train: Rows, test: Rows) -> Verdict:
     return _with_black_box(new @ centroids.T, test)
 
 
-def label_spreading(train: Rows, test: Rows) -> Verdict:
+def label_spreading(train: Rows, test: Rows, seed: int = 0) -> Verdict:
     """Zhou et al.'s (2004), from the labels and the black box, over the ten nearest neighbours."""
     known, new = _directions(train, test)
     finder = NearestNeighbors(n_neighbors=min(10, len(known) - 1)).fit(known)
@@ -179,18 +179,20 @@ def _has_both_outcomes(train: Rows) -> bool:
     return min(train.correct.sum(), (~train.correct).sum()) >= 5
 
 
-def _predict_errors(known: np.ndarray, new: np.ndarray, train: Rows, test: Rows) -> Verdict:
+def _predict_errors(
+    known: np.ndarray, new: np.ndarray, train: Rows, test: Rows, seed: int
+) -> Verdict:
     if not _has_both_outcomes(train):
         return confidence(train, test)
-    model = _logistic(known, ~train.correct)
+    model = _logistic(known, ~train.correct, seed)
     return Verdict(model.decision_function(new), model.predict_proba(new)[:, 1])
 
 
-def _logistic(features: np.ndarray, targets: np.ndarray) -> LogisticRegressionCV:
+def _logistic(features: np.ndarray, targets: np.ndarray, seed: int) -> LogisticRegressionCV:
     model = LogisticRegressionCV(
         Cs=_INVERSE_PENALTIES,
         l1_ratios=(0,),
-        cv=KFold(5),  # training rows come shuffled
+        cv=KFold(5, shuffle=True, random_state=seed),
         scoring="neg_log_loss",
         use_legacy_attributes=False,
     )

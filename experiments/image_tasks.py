@@ -35,6 +35,8 @@ _NUM_COMPONENTS = 256
 
 def image_tasks(run: Run) -> Iterator[Task]:
     """The tasks, named like `mobilenet_to_stl10`."""
+    if not datasets.has_images(run.data):
+        return
     read, weights = image_reader(run), stl10_map(run)
     for name in _BLACK_BOXES:
         splits = (read(images, name).mapped(weights) for images in ("stl10_train", "stl10_test"))

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,11 +29,12 @@ class Run(NamedTuple):
     def cached(self, function: Callable[P, R], *, of_dirwrap: bool = False) -> Callable[P, R]:
         """Keep each call's result on disk, so that an interrupted script resumes.
 
-        A result `of_dirwrap` is worked out again once dirwrap's source has changed.
+        A result `of_dirwrap` is worked out again once dirwrap's source has changed, or that of the
+        function's own file.
         """
         folder = self.out / "cache" / function.__name__.lstrip("_")
         if of_dirwrap:
-            folder /= _source_hash()
+            folder /= joblib.hash((_source_hash(), Path(inspect.getfile(function)).read_bytes()))
 
         # joblib.Memory would also print every argument, which takes longer than most fits.
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -71,7 +73,7 @@ def parse(description: str | None, argv: Sequence[str] | None) -> Run:
     parser.add_argument("--quick", action="store_true", help="tiny generated sets, short sweeps")
     options = parser.parse_args(argv)
     if options.data is not None and not options.data.is_dir():
-        parser.error(f"--data {options.data} is not a folder; docs/results.md gives its layout")
+        parser.error(f"--data {options.data} is not a folder; docs/experiments.md gives its layout")
     if options.seeds < 1:
         parser.error("--seeds must be 1 or more")
     options.out.mkdir(parents=True, exist_ok=True)

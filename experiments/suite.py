@@ -1,12 +1,12 @@
 """The tasks of all domains together."""
 
-import itertools
-
-from experiments import datasets
 from experiments.image_tasks import image_tasks
 from experiments.running import Run
 from experiments.task import Task
 from experiments.text_tasks import text_tasks
+
+# Each gives the tasks that it finds data for.
+SOURCES = [text_tasks, image_tasks]
 
 # The paper's Table 2, with a 4-class task in place of its music to electronics.
 _EXAMPLES = ("yelp_to_sst2", "dvd_to_electronics", "mobilenet_to_stl10")
@@ -19,11 +19,10 @@ def is_set_aside(name: str) -> bool:
 
 
 def shift_tasks(run: Run) -> list[Task]:
-    """Every sentiment and image task that the data allow, with probabilistic outputs."""
-    images = image_tasks(run) if datasets.has_images(run.data) else ()
-    tasks = list(itertools.chain(text_tasks(run), images))
+    """Every task of `SOURCES` that the data allow, with probabilistic outputs."""
+    tasks = [task for source in SOURCES for task in source(run)]
     if not tasks:
-        raise SystemExit(f"{run.data} holds no task; docs/results.md gives the layout.")
+        raise SystemExit(f"{run.data} holds no task; docs/experiments.md gives the layout.")
     return tasks
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from experiments import running, suite, tables
-from experiments.rejectors import BASELINES
+from experiments.rejectors import WRAPPERS
 from experiments.task import Task
 
 
@@ -14,7 +14,7 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
     """Means over tasks, geometric for excess AURC, with intervals over seeds."""
     cases = ["outputs", "task", "seed"]
     # This picks each task's winner on its test rows, so no practitioner could do as well.
-    baselines = rows[rows["method"].isin(BASELINES)]
+    baselines = rows[~rows["method"].isin(WRAPPERS)]
     areas = baselines.groupby([*cases[:2], "method"], as_index=False)["excess_aurc"].mean()
     winners = areas.sort_values("excess_aurc").drop_duplicates(cases[:2])[tables.KEYS]
     rows = pd.concat([rows, rows.merge(winners).assign(method="best of each task")])

@@ -81,8 +81,14 @@ def read_case(folder: Path | None, name: str) -> Task | None:
     paths = [Path(folder or "", "cases", f"{name}.{part}.npz") for part in ("train", "test")]
     if folder is None or not paths[0].exists():
         return None
-    parts = ([np.load(path)[field] for field in Rows._fields] for path in paths)
-    return Task(name, *(Rows(np.float32(x), p, labels.astype(int)) for x, p, labels in parts))
+    parts = [[np.load(path)[field] for field in Rows._fields] for path in paths]
+    hard = parts[0][1].ndim == 1
+    count = max(column.max() for part in parts for column in part[1:]) + 1 if hard else 0
+    train, test = (
+        Rows(np.float32(x), np.eye(count, dtype="f4")[p] if hard else p, labels.astype(int))
+        for x, p, labels in parts
+    )
+    return Task(name, train, test.labelled(), "hard" if hard else "probabilities")
 
 
 def split(name: str, rows: Rows, is_test: np.ndarray) -> Task:

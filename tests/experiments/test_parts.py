@@ -1,4 +1,5 @@
 import io
+import runpy
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ from PIL import Image
 from scipy import special
 
 from experiments import baselines, pretrained, running, tables, wordnet
+from experiments.rejectors import REJECTORS, Rejector, judge
 from experiments.task import Rows
 
 
@@ -81,3 +83,13 @@ def test_a_cached_fit_is_made_again_when_dirwrap_changes(tmp_path, monkeypatch):
         monkeypatch.setattr(running, "_source_hash", source.upper)
         run.cached(fit, of_dirwrap=True)()
     assert calls == ["first", "second"]
+
+
+def test_an_edited_baseline_runs_again_and_gets_its_seed(tmp_path, monkeypatch):
+    run, rows = running.parse(None, ["--out", str(tmp_path)]), overconfident_rows(0)
+    for offset in (10, 20):
+        (path := tmp_path / "mine.py").write_text(
+            f"OFFSET = {offset}\ndef mine(train, test, seed): return seed + OFFSET"
+        )
+        monkeypatch.setitem(REJECTORS, "mine", Rejector(runpy.run_path(str(path))["mine"]))
+        assert judge(run, "mine", rows, rows, 3) == offset + 3

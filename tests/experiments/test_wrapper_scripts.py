@@ -5,6 +5,7 @@ import pytest
 import dirwrap
 from experiments import (
     calibration,
+    cases,
     evidence,
     images,
     many_classes,
@@ -16,6 +17,7 @@ from experiments import (
     sweeps,
     toy,
 )
+from tests.problems import blind_spot, hide
 
 
 def assert_drawn(out, *names):
@@ -92,6 +94,17 @@ def test_many_classes_reads_both_kinds_of_file(run_script, out):
     # The two files hold the same answers, with confidences in the same order.
     assert table.loc["cifar100_net", "excess_aurc"] == table.loc["imagenet_top1", "excess_aurc"]
     assert_drawn(out, "many_classes")
+
+
+def test_ready_made_cases_with_bare_classes_and_missing_labels(run_script, data):
+    (data / "cases").mkdir(exist_ok=True)
+    for seed, part in enumerate(("train", "test")):
+        x, p, labels = blind_spot(300, seed=seed)
+        arrays = {"embeddings": x, "predictions": p.argmax(axis=1), "labels": hide(labels, 250)}
+        np.savez(data / f"cases/mine.{part}.npz", **arrays)
+    table = run_script(cases)("cases", "task", "method").loc["mine"]
+    assert table.loc["auto", "nra_30"] > table.loc["auto", "accuracy"] + 0.1
+    assert "confidence" not in table.index
 
 
 def test_stress_takes_the_embeddings_away(run_script):
