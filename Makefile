@@ -40,7 +40,9 @@ compile: $(VENV)/.installed-cuda-compiler
 gpu:
 	PYTHON=$(PYTHON) .ci/gpu
 
+# The check comes first, since an environment keeps the Python that it was first made with.
 $(VENV)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("dirwrap needs Python 3.11 or newer, and $(PYTHON) is %d.%d; name another, as in make PYTHON=python3.12." % sys.version_info[:2])'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
 	touch $@
