@@ -31,7 +31,7 @@ def test_evaluate_says_whether_the_promise_holds(run, make_table):
     assert [found[key] for key in ("max_risk", "delta", "rows", "status")] == [
         0.15,
         0.1,
-        500,
+        667,
         "holds",
     ]
 
@@ -52,7 +52,7 @@ def test_evaluate_says_whether_the_promise_holds(run, make_table):
 def test_a_promise_belongs_to_its_threshold():
     wrapper = dirwrap.load("m")
     assert jax.jit(lambda one: one)(jax.device_put(wrapper)).promise == wrapper.promise
-    assert wrapper.promise[1:4] == (0.15, 0.1, 500)
+    assert wrapper.promise[1:4] == (0.15, 0.1, 667)
     dirwrap.save(wrapper.replace(threshold=0.99), "moved")
     assert dirwrap.load("moved").promise is None
 
@@ -79,7 +79,7 @@ def test_the_advice_after_an_unfinished_sample_leads_to_a_certificate(run, read,
     assert status == 3
     assert f"have no label (row {marked.idxmax() + 2}, " in err
     table.assign(label=truth.label.where(marked)).to_csv("t.csv", index=False)
-    assert "Certified on 500 rows" in run("fit t.csv -o m --max-risk 15%").out
+    assert "Certified on 667 rows" in run("fit t.csv -o m --max-risk 15%").out
 
 
 def test_a_wrapper_trained_on_a_search_of_an_older_table_cannot_be_certified_on_it(

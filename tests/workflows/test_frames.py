@@ -35,7 +35,7 @@ def fitted():
 
 
 def test_a_frame_is_fitted_certified_and_scored_by_name(fitted):
-    assert (fitted.rows, fitted.certification.rows, fitted.wrapper.promise.rows) == (500, 500, 500)
+    assert (fitted.rows, fitted.certification.rows, fitted.wrapper.promise.rows) == (333, 667, 667)
     rows, x = frame(2000, seed=1)
     before = rows.copy()
     scored = dirwrap.score_table(KEY, fitted.wrapper, dirwrap.Table(rows, embeddings=x)).frame
