@@ -94,7 +94,7 @@ def set_aside(
     times[leads] = (np.argsort(rng.permutation(leads.sum())) + 0.5) / leads.sum()
     times[~leads] = rng.random(np.count_nonzero(~leads))
     times = times[first_equal(groups[random])]
-    wanted = count_certifying(np.count_nonzero(is_first(originals) & may_train(rows)), num_classes)
+    wanted = count_certifying(int(np.sum(is_first(originals) & may_train(rows))), num_classes)
     end = np.unique(np.sort(times[leads])[: max(wanted, 1)])[:_MOST_CERTIFYING_ROWS][-1]
     aside = np.isin(np.arange(size), random[times <= end])
 

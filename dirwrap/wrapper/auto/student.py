@@ -69,8 +69,13 @@ class Student(NamedTuple):
         logits = self.sharpness * _project(products, self.squares)
         if self.roster is not None:
             member = self.roster.holds(x)[:, None] & (self.squares > 0)[None]
-            shares = softmax(self.blend(logits, p) + self.balance[None]) * member.astype(x.dtype)
-            logits = self.sharpness * _project_without(products, self.squares, shares, own_square)
+            # Its shares came from logits that left it out, so a first guess is refined once.
+            for _ in range(2):
+                shares = softmax(self.blend(logits, p) + self.balance[None]) * member.astype(
+                    x.dtype
+                )
+                projections = _project_without(products, self.squares, shares, own_square)
+                logits = self.sharpness * projections
         return logits, leverage / self.usual_leverage
 
     def blend(self, logits: Matrix, p: Matrix) -> Matrix:

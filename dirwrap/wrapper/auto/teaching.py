@@ -31,7 +31,8 @@ def plan_labels(
     weights = np.sqrt(worth)
     variances = squared_lengths(rows)
     reach = np.einsum("nf,nf->n", rows @ (rows.T * weights @ rows), rows)
-    picks, explained = [], np.zeros((count, len(rows)), np.float32)
+    picks: list[int] = []
+    explained = np.zeros((count, len(rows)), np.float32)
     for step in range(count):
         gains = worth * (reach - weights * variances**2) / (variances + 1)
         gains[picks] = -np.inf
