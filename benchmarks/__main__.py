@@ -16,6 +16,7 @@ SUITES = {
     "scaling": None,
     "assessment": 1,
     "features": 2,
+    "sizes": 2,
     "targets": 2,
 }
 

@@ -29,7 +29,9 @@ def problem(rows: int, classes: int, features: int, seed: int = 0) -> tuple[np.n
     centres, errors = fixed.standard_normal((2, classes, features), np.float32)
     centres *= np.sqrt((1 + np.log(classes)) / features)
     labels = rng.integers(classes, size=rows)
-    x = centres[labels] + rng.standard_normal((rows, features), np.float32)
+    x = rng.standard_normal((rows, features), np.float32)
+    for start in range(0, rows, 2**16):  # in pieces, so that this does not set the peak of memory
+        x[start : start + 2**16] += centres[labels[start : start + 2**16]]
     guesses = centres + errors * centres.std()
     return x, special.softmax(x @ guesses.T, axis=1), labels
 

@@ -40,7 +40,9 @@ def uncertainties(train: Rows, test: Rows, seed: int, steps: int) -> dict[str, n
     def fit_and_draw(key: Array, train: Rows, test: Rows) -> Array:
         def step(carry: tuple, key: Array) -> tuple[tuple, None]:
             params, state = carry
-            updates, state = optimiser.update(jax.grad(loss)(params, key, train), state)
+            gradient = jax.grad(loss)(params, key, train)
+            with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to an integer's power
+                updates, state = optimiser.update(gradient, state)
             return (optax.apply_updates(params, updates), state), None
 
         init_key, train_key, test_key = jax.random.split(key, 3)

@@ -321,9 +321,9 @@ def test_settings_added_later_do_not_change_a_pinned_encoder(folder):
 def reviews():
     """The black box is wrong about most texts that hold "bad". A few are over 256 tokens long."""
     rng = np.random.default_rng(0)
-    texts = [" ".join(rng.choice(WORDS[4:], size)) for size in rng.choice([4, 5, 6, 300], 120)]
-    wrong = ["bad" in text.split()[:2] for text in texts] & (rng.random(120) < 0.9)
-    predictions = rng.choice(2, 120)
+    texts = [" ".join(rng.choice(WORDS[4:], size)) for size in rng.choice([4, 5, 6, 300], 500)]
+    wrong = ["bad" in text.split()[:2] for text in texts] & (rng.random(500) < 0.9)
+    predictions = rng.choice(2, 500)
     return pd.DataFrame({"text": texts, "prediction": predictions, "label": predictions ^ wrong})
 
 

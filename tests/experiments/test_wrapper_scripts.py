@@ -1,5 +1,6 @@
 import matplotlib.image
 import numpy as np
+import pandas as pd
 import pytest
 
 import dirwrap
@@ -17,7 +18,8 @@ from experiments import (
     sweeps,
     toy,
 )
-from tests.problems import blind_spot, hide
+from experiments.task import Rows
+from tests.problems import blind_spot, clusters, hide
 
 
 def assert_drawn(out, *names):
@@ -116,11 +118,16 @@ def test_stress_takes_the_embeddings_away(run_script):
     assert (table["low"] <= table["high"]).all()
 
 
-def test_routing_automates_more_than_the_black_box(run_script):
-    read = run_script(routing)
-    table = read("routing", "method")["mean"]
-    assert table["auto"].min() > table["black box"]
-    assert read("routing_certified", "index").loc["max", "error"] <= routing.MAX_RISK
+def test_routing_automates_more_than_the_black_box(tmp_path):
+    (tmp_path / "cases").mkdir()
+    for seed, part in enumerate(("train", "test")):
+        rows = Rows(*clusters(2000, seed=seed))
+        np.savez(tmp_path / f"cases/zero_shot_to_clinc.{part}.npz", **rows._asdict())
+    routing.main(["--data", str(tmp_path), "--out", str(tmp_path), "--seeds", "1", "--quick"])
+    best = pd.read_csv(tmp_path / "routing.csv").set_index("method")["mean"]
+    certified = pd.read_csv(tmp_path / "routing_certified.csv").iloc[0]
+    assert min(best["auto"].min(), certified["coverage"]) > best["black box"] + 0.2
+    assert certified["error"] <= routing.MAX_RISK
 
 
 def test_evidence_grows_with_labels(run_script):
