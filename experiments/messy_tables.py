@@ -229,7 +229,7 @@ def learned_first(rng: np.random.Generator, population: Population, *, how: str)
     rows, new = _draw(rng, many_small_classes if many else population, size)
     columns, options, risk = {}, "", 0.08 if many else 0.25
     if grouped:
-        columns, options = {"customer": np.arange(2000) % size}, "--group customer"
+        columns, options, risk = {"customer": np.arange(2000) % size}, "--group customer", 0.35
         rows = _nearby(rng, rows.take(columns["customer"]), 0.9)
         new = _nearby(rng, new, 0.9)
     elif how == "near copies":
