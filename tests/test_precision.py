@@ -1,11 +1,11 @@
 """A GPU or TPU rounds the factors of a matrix product, unless the program forbids it."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import dirwrap
-from dirwrap.assessment import labelling
+from dirwrap.assessment import simulation
+from dirwrap.assessment.pool import read_pool
 from tests.problems import blind_spot
 
 
@@ -22,6 +22,10 @@ def test_scores_under_jit_through_a_class_map(key):
 
 
 def test_simulated_labelling(key):
-    tally = labelling.Tally._make([jnp.ones(3)] * len(labelling.Tally._fields))
-    rule = labelling.Rule("least_accurate", "auto", 1)
-    assert_full_precision(jax.jit(lambda: labelling._simulate(key, tally, rule, 2, 2)).trace())
+    _, p, labels = blind_spot(60)
+    pool = read_pool(p.argmax(axis=1), p.max(axis=1), labels, 3)
+    search = jax.tree.map(np.float32, simulation.Search.of(pool, pooled=True))
+    rule = simulation.Rule("least_accurate", "auto", 1)
+    with jax.numpy_rank_promotion("allow"):
+        traced = jax.jit(lambda: simulation._simulate(key, search, rule, 2, 2)).trace()
+    assert_full_precision(traced)

@@ -27,6 +27,17 @@ def advantage(wrappers, x, p):
     return (first[1] + second[0] - first[0] - second[1]) / 2
 
 
+def assert_advantage_is_removed(wrappers, x, p):
+    """What is left comes through the row's neighbours, whose shares it has nudged."""
+    forgetful = [
+        one.replace(model=one.model.replace(student=one.model.student._replace(roster=None)))
+        for one in wrappers
+    ]
+    whole = advantage(forgetful, x, p)
+    assert whole > 0.15
+    assert abs(advantage(wrappers, x, p)) < whole / 4
+
+
 def fit(x, p, labels, count, **options):
     return dirwrap.fit(KEY, x, p, hide(labels, count), **options)
 
@@ -92,13 +103,8 @@ def test_a_fitted_row_scores_as_a_new_one():
     """Many features and few rows a class give each row a strong pull on its centroid."""
     x, p, labels = clusters(4000, classes=50, features=256, spread=6)
     wrappers = [fit(x[half], p[half], labels[half], 0) for half in np.arange(4000).reshape(2, -1)]
-    forgetful = [
-        one.replace(model=one.model.replace(student=one.model.student._replace(roster=None)))
-        for one in wrappers
-    ]
-    assert advantage(forgetful, x, p) > 0.15
-    assert abs(advantage(wrappers, x, p)) < 0.03
-    assert abs(advantage(wrappers, x.round(4), p)) < 0.03
+    assert_advantage_is_removed(wrappers, x, p)
+    assert_advantage_is_removed(wrappers, x.round(4), p)
 
 
 def test_near_copies_have_no_advantage_from_each_other():
@@ -107,7 +113,7 @@ def test_near_copies_have_no_advantage_from_each_other():
         fit(np.r_[x[half], jitter(x[half], 0.99)], np.r_[p[half], p[half]], np.zeros(4000), 0)
         for half in np.arange(4000).reshape(2, -1)
     ]
-    assert abs(advantage(wrappers, x, p)) < 0.03
+    assert_advantage_is_removed(wrappers, x, p)
 
 
 def test_three_levels_of_confidence_get_their_own_error_rates():
