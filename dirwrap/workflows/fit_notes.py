@@ -31,7 +31,12 @@ def fit_notes(wrapper: Wrapper, reader: Reader, whole: Batch, rows: Labelled) ->
     if kept := np.count_nonzero(~may_train(rows)):
         yield f"{kept:,} labelled rows stay out of training, since a uniform sample may need them."
     names = np.array(reader.schema.classes, object)
-    if not wrapper.label_counts.any():
+    if not rows.batch.size:
+        yield (
+            f"no row has a label in a column {reader.schema.columns.label!r}, so the error "
+            "probabilities are unchecked. If the labels are in another, name it with --label."
+        )
+    elif not wrapper.label_counts.any():
         yield "no label was learned from, so the error probabilities are unchecked."
     elif len(missing := names[~np.isin(np.arange(len(names)), whole.labels)]):
         named = listing(missing, _NAMED)

@@ -109,7 +109,8 @@ def error_interval(scores: Scores, level: float = 0.9) -> tuple[np.ndarray, np.n
 
     In a draw of `Dirichlet(β·q)`, the chance of an error is `Beta(β·e, β·(1 - e))` round the
     `error_probability` `e`. These are its exact quantiles, from SciPy, so they cannot be traced.
-    They are meant for `"auto"`, whose β is evidence.
+    Where `e` is so near 0 or 1 that it falls outside them, the interval is stretched to reach it.
+    It is meant for `"auto"`, whose β is evidence.
 
     Example:
         >>> import dirwrap
@@ -124,7 +125,7 @@ def error_interval(scores: Scores, level: float = 0.9) -> tuple[np.ndarray, np.n
     beta, error = (np.asarray(x, float) for x in to_host((scores.beta, scores.error_probability)))
     wrong, right = (np.maximum(beta * share, 1e-30) for share in (error, 1 - error))
     low, high = (special.betaincinv(wrong, right, (1 + side * level) / 2) for side in (-1, 1))
-    return low.astype(np.float32), high.astype(np.float32)
+    return np.minimum(low, error).astype(np.float32), np.maximum(high, error).astype(np.float32)
 
 
 def concentration(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Array:

@@ -69,6 +69,7 @@ def test_the_interval_holds_its_share_of_the_draws(wrappers):
     doubtful = (scores.error_probability > 0.1) & (scores.error_probability < 0.9)
     inside = np.mean((low <= errors) & (errors <= high), axis=0)
     assert doubtful.sum() > 5
+    assert ((low <= scores.error_probability) & (scores.error_probability <= high)).all()
     np.testing.assert_allclose(inside[doubtful], 0.8, atol=0.03)
     with pytest.raises(dirwrap.InputError, match="level is 90"):
         dirwrap.error_interval(scores, 90)
