@@ -318,12 +318,12 @@ def test_settings_added_later_do_not_change_a_pinned_encoder(folder):
     assert_directions(embed_pinned(TEXTS, pin, iter), means(TEXTS))
 
 
-def reviews():
+def reviews(rows=120):
     """The black box is wrong about most texts that hold "bad". A few are over 256 tokens long."""
     rng = np.random.default_rng(0)
-    texts = [" ".join(rng.choice(WORDS[4:], size)) for size in rng.choice([4, 5, 6, 300], 500)]
-    wrong = ["bad" in text.split()[:2] for text in texts] & (rng.random(500) < 0.9)
-    predictions = rng.choice(2, 500)
+    texts = [" ".join(rng.choice(WORDS[4:], size)) for size in rng.choice([4, 5, 6, 300], rows)]
+    wrong = ["bad" in text.split()[:2] for text in texts] & (rng.random(rows) < 0.9)
+    predictions = rng.choice(2, rows)
     return pd.DataFrame({"text": texts, "prediction": predictions, "label": predictions ^ wrong})
 
 
@@ -339,7 +339,7 @@ def fitted_once(tmp_path_factory):
     write_settings(home / "encoder")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home)
-        fit = dirwrap.fit_table(jax.random.key(0), dirwrap.Table(reviews(), encoder="encoder"))
+        fit = dirwrap.fit_table(jax.random.key(0), dirwrap.Table(reviews(500), encoder="encoder"))
         scores = uncertainty(fit.wrapper)
     dirwrap.save(fit.wrapper, home / "model")
     shutil.move(home / "encoder", home / "original")
