@@ -13,15 +13,17 @@ from dirwrap._mesh import to_host
 T = TypeVar("T")
 
 _SIZES = (8, 64, 512, 2048)
-_MOST_ENTRIES = 2**20  # of a piece of one array, so that its temporaries stay in the cache
+# In a piece of one array. Larger temporaries would leave the cache, and be mapped anew each time.
+_MOST_ENTRIES = 2**18
 
 
 def _chunks(tree: T) -> Iterator[T]:
     """Cut NumPy arrays into pieces of one standard length, the last of them padded with zeros."""
     length = len(jax.tree.leaves(tree)[0])
     width = max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(tree))
-    sizes = [size for size in _SIZES if size <= _SIZES[1] or size * width <= _MOST_ENTRIES]
-    size = next((size for size in sizes if size >= length), sizes[-1])
+    size = next((size for size in _SIZES if size >= length), _SIZES[-1])
+    while size > _SIZES[1] and size * width > _MOST_ENTRIES:
+        size //= 2
 
     def cut(x: np.ndarray, start: int) -> np.ndarray:
         piece = x[start : start + size]
