@@ -19,7 +19,7 @@ from scipy import special
 
 import dirwrap
 from dirwrap.cli import main
-from experiments.task import Rows
+from experiments.task import Rows, join
 
 NEW_ROWS = 8000  # the true error is measured on up to this many rows that no command has seen
 Population = Callable[[np.random.Generator, int], Rows]
@@ -78,10 +78,6 @@ def one_weak_class(rng: np.random.Generator, size: int) -> Rows:
     return Rows(rng.standard_normal((size, 8), np.float32), p, labels)
 
 
-def _join(*parts: Rows) -> Rows:
-    return Rows(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 def _draw(rng: np.random.Generator, population: Population, size: int) -> tuple[Rows, Rows]:
     """Rows for a table, and new ones."""
     rows = population(rng, size + NEW_ROWS)
@@ -102,9 +98,9 @@ def _without_features(rows: Rows) -> Rows:
 # How a table is made of distinct rows.
 COPYING: dict[str, Callable[[np.random.Generator, Rows], Rows]] = {
     "distinct rows": lambda rng, rows: rows,
-    "each row twice": lambda rng, rows: _join(rows, rows),
-    "each with a near copy": lambda rng, rows: _join(rows, _nearby(rng, rows, 0.98)),
-    "a quarter are copies": lambda rng, rows: _join(rows, rows.take(slice(len(rows.labels) // 3))),
+    "each row twice": lambda rng, rows: join([rows, rows]),
+    "each with a near copy": lambda rng, rows: join([rows, _nearby(rng, rows, 0.98)]),
+    "a quarter are copies": lambda rng, rows: join([rows, rows.take(slice(len(rows.labels) // 3))]),
 }
 
 
@@ -233,7 +229,7 @@ def learned_first(rng: np.random.Generator, population: Population, *, how: str)
         rows = _nearby(rng, rows.take(columns["customer"]), 0.9)
         new = _nearby(rng, new, 0.9)
     elif how == "near copies":
-        rows = _join(rows, _nearby(rng, rows, 0.98))
+        rows = join([rows, _nearby(rng, rows, 0.98)])
     write("table", rows._replace(labels=np.full_like(rows.labels, -1)), **columns)
     command(f"fit table.csv -o model {options}")
     command(f"next table.csv -o table.csv --strategy uniform -n 800 {options}")

@@ -15,6 +15,7 @@ from dirwrap.rows.copies import first_equal, is_disputed, is_first
 from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Recognition
 from dirwrap.rows.provenance import in_reserve, is_directed
+from dirwrap.wrapper.reference import effective_size
 
 # With more rows than this a certificate loses little coverage, and training has more use for them.
 _AMPLE_CERTIFYING_ROWS = 2000
@@ -153,5 +154,5 @@ def _witnesses(rows: Labelled, usable: np.ndarray, related: np.ndarray) -> Witne
     strangers = rng.permutation(strangers[is_first(first_equal(originals[strangers]))])
     strangers = strangers[is_first(first_equal(groups[strangers]))]
     # Kish's effective sample size supposes the worst: that a group's rows are all wrong together.
-    sizes = np.bincount(groups[usable])
-    return Witnesses(np.flatnonzero(usable), sizes.sum() / np.square(sizes).sum(), strangers)
+    weight = effective_size(groups[usable]) / usable.sum()
+    return Witnesses(np.flatnonzero(usable), weight, strangers)

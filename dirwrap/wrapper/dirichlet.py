@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dirwrap.sampling.api import DirichletScores, summarise
 from dirwrap.wrapper.layer import closed_form
 
 
@@ -18,31 +19,25 @@ class Layer(NamedTuple):
     outlier_logit: Array | None = None  # [N]
 
 
-class Summary(NamedTuple):
-    """The fields of `Scores` that describe the draws."""
-
-    mean: Array
-    entropy: Array
-    variation_ratio: Array
-    mutual_information: Array
-
-
-def plain_summary(layer: Layer) -> Summary:
+def plain_summary(layer: Layer) -> DirichletScores:
     """For any β and no floor. All is exact but the variation ratio."""
     beta, q = layer.beta, layer.centre
-    return Summary(q, _entropy(q), _variation_ratio(beta, q), _mutual_information(beta, q))
+    entropy, information = _entropy(q), _mutual_information(beta, q)
+    return DirichletScores(
+        q, entropy, _variation_ratio(beta, q), entropy - information, information
+    )
 
 
-def floored_summary(layer: Layer) -> Summary:
+def floored_summary(layer: Layer) -> DirichletScores:
     """For a small β, at which a draw lands either on the floor or near a corner."""
     beta, p, log_floor, _ = layer
     mean, votes = closed_form(beta, p, log_floor)
-    entropy, expected = _entropy(mean), _entropy(p) - _mutual_information(beta, p)
+    expected = _entropy(p) - _mutual_information(beta, p)
     if log_floor is not None:
         log_floor = jnp.broadcast_to(log_floor, jnp.broadcast_shapes(log_floor.shape, p[:1].shape))
         floored = jnp.exp(beta * jnp.minimum(jax.nn.logsumexp(log_floor, axis=1), 0))
         expected += floored * (_entropy(jax.nn.softmax(log_floor)) - expected)
-    return Summary(mean, entropy, 1 - votes.max(axis=1), jnp.maximum(entropy - expected, 0))
+    return summarise(mean, votes, expected)
 
 
 def _entropy(p: Array) -> Array:

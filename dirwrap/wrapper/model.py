@@ -9,7 +9,8 @@ from jax import Array
 
 from dirwrap._checks import InputError, Values
 from dirwrap.rows.scaling import Scaler
-from dirwrap.wrapper.dirichlet import Layer, Summary, floored_summary
+from dirwrap.sampling.api import DirichletScores
+from dirwrap.wrapper.dirichlet import Layer, floored_summary
 from dirwrap.wrapper.policy import Costs, Promise, SetPromise
 from dirwrap.wrapper.record import HeldOut, Record
 
@@ -30,7 +31,7 @@ class Model(struct.PyTreeNode):
     def __call__(self, features: Array, p: Array, unmapped: Array) -> Layer:
         raise NotImplementedError
 
-    def summarise(self, layer: Layer) -> Summary:
+    def summarise(self, layer: Layer) -> DirichletScores:
         """What the layer's draws come to, in closed form."""
         return floored_summary(layer)
 

@@ -14,9 +14,9 @@ from dirwrap._checks import InputError, Values
 from dirwrap._jit import outside_trace, wide_jit
 from dirwrap._mesh import rows_follow, shard_like, split_rows, to_host, using_mesh
 from dirwrap.rows.batch import Batch, from_arrays
-from dirwrap.sampling.api import dirichlet_scores
+from dirwrap.sampling.api import DirichletScores, dirichlet_scores
 from dirwrap.sampling.request import Design
-from dirwrap.wrapper.dirichlet import Layer, Summary
+from dirwrap.wrapper.dirichlet import Layer
 from dirwrap.wrapper.inputs import Inputs, batch_inputs, traced_inputs
 from dirwrap.wrapper.layer import as_probabilities
 from dirwrap.wrapper.model import Model, Wrapper
@@ -244,12 +244,11 @@ def _sample(
 ) -> Scores:
     alpha = layer.beta[:, None] * layer.centre
     drawn = dirichlet_scores(key, alpha, num_samples, log_floor=layer.log_floor, design=design)
-    summary = Summary(*(getattr(drawn, name) for name in Summary._fields))
-    return _judge(model, layer, predicted, summary)
+    return _judge(model, layer, predicted, drawn)
 
 
-def _judge(model: Model, layer: Layer, predicted: Array, summary: Summary) -> Scores:
-    mean, entropy, variation_ratio, information = summary
+def _judge(model: Model, layer: Layer, predicted: Array, summary: DirichletScores) -> Scores:
+    mean, entropy, variation_ratio, _, information = summary
     answer = jnp.maximum(predicted, 0) if model.answer == "prediction" else mean.argmax(axis=1)
     # 1 - mean[answer] would round every very confident row to zero, and tie them.
     others = 1 - jax.nn.one_hot(answer, model.num_classes, dtype=jnp.float32)

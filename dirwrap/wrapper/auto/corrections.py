@@ -4,6 +4,7 @@ A Gaussian process on the embedding, and a table by the black box's class, each 
 the true class is from the calibrated probabilities `q`, and how far `q` overrates that class.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -109,9 +110,7 @@ def fit_corrections(
         by_fold[fold] = list(map(Moments.plus, earlier, moments)) if earlier else moments
 
     def ridge(index: int, problem: tuple[Features, np.ndarray], precision: Matrix) -> Ridge:
-        total, *others = (moments[index] for moments in by_fold.values())
-        for other in others:
-            total = total.plus(other)
+        total = functools.reduce(Moments.plus, (moments[index] for moments in by_fold.values()))
         folds = [
             Fold(moments[index], np.flatnonzero(sample_folds == fold))
             for fold, moments in by_fold.items()

@@ -142,8 +142,6 @@ def fit_head(
 def most_probable(misfits: Callable[..., Array], start: T, lowest: T, shared: Any, rows: Any) -> T:
     """Minimise the sum of `misfits(parameters, shared, *rows)` under a standard normal prior."""
     size = len(jax.tree.leaves(rows)[0])
-    if not size:
-        return start
     # Lengths are powers of four, so that tables of similar size share one compilation.
     length = 4 ** max(((size - 1).bit_length() + 1) // 2, 4)
     # Beyond a million numbers, the padding would cost more than a compilation.

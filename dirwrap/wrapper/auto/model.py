@@ -6,14 +6,21 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
+from dirwrap.rows.scaling import Scaler
+from dirwrap.sampling.api import DirichletScores
 from dirwrap.wrapper.auto.arithmetic import Matrix, Scalar, Vector, softmax
 from dirwrap.wrapper.auto.corrections import Corrections
 from dirwrap.wrapper.auto.head import Head, Opinions, read_opinions
 from dirwrap.wrapper.auto.kernel import Kernel
 from dirwrap.wrapper.auto.outliers import Detector, Signs, flatten
 from dirwrap.wrapper.auto.student import Student
-from dirwrap.wrapper.dirichlet import Layer, Summary, plain_summary
+from dirwrap.wrapper.dirichlet import Layer, plain_summary
 from dirwrap.wrapper.model import MethodName, Model
+
+
+def unit_rows(scaler: Scaler, features: Matrix) -> Matrix:
+    """Centred rows, with a mean squared length of 1."""
+    return scaler(features) / math.sqrt(max(features.shape[1], 1))
 
 
 class AutoModel(Model):
@@ -53,12 +60,11 @@ class AutoModel(Model):
         logit = self.detector(Signs(self.kernel(x), outputs, novelty, opinions.student))
         return Layer(beta, flatten(q, logit), outlier_logit=logit)
 
-    def summarise(self, layer: Layer) -> Summary:
+    def summarise(self, layer: Layer) -> DirichletScores:
         return plain_summary(layer)
 
     def embed(self, features: Matrix) -> Matrix:
-        """Centred rows, with a mean squared length of 1."""
-        return self.scaler(features) / math.sqrt(max(features.shape[1], 1))
+        return unit_rows(self.scaler, features)
 
     def read(self, x: Matrix, p: Matrix) -> tuple[Opinions, Vector]:
         """The rows' opinions and novelty, neither of which depends on any label."""

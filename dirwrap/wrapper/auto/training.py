@@ -1,7 +1,5 @@
 """Fit the student to all rows, then the calibration, the corrections and the head to the labels."""
 
-import math
-
 import jax
 import numpy as np
 
@@ -14,7 +12,7 @@ from dirwrap.wrapper.auto import corrections
 from dirwrap.wrapper.auto.arithmetic import Matrix, softmax
 from dirwrap.wrapper.auto.head import SEGMENTS, Head, fit_edges, fit_head
 from dirwrap.wrapper.auto.kernel import fit_kernel
-from dirwrap.wrapper.auto.model import AutoModel
+from dirwrap.wrapper.auto.model import AutoModel, unit_rows
 from dirwrap.wrapper.auto.outliers import Signs, fit_detector, flatten
 from dirwrap.wrapper.auto.student import fit_student
 from dirwrap.wrapper.dirichlet import Layer
@@ -81,7 +79,7 @@ def _teach(
     distinct = is_distinct(seen.features) if len(unlabelled.p) else np.ones(len(order), bool)
     pool = take(seen, distinct)
     scaler = fit_scaler(pool.features[:_SCALER_ROWS])
-    seen_x = scaler(seen.features) / math.sqrt(max(seen.features.shape[1], 1))
+    seen_x = unit_rows(scaler, seen.features)
     x = take(seen_x, distinct)
     student = fit_student(rng, x, pool.p, seen_x)
     head = Head(
