@@ -14,6 +14,7 @@ from scipy import special
 
 import dirwrap
 from benchmarks.timing import Record
+from dirwrap._compat import enable_x64
 from dirwrap.sampling import bits, gamma
 
 DTYPES = ("bfloat16", "float16", "float32", "float64")
@@ -25,7 +26,7 @@ def cdf_errors(alpha: np.ndarray, dtype: str, draws: int) -> np.ndarray:
     key, shape = jax.random.key(0), (draws, len(alpha))
 
     def sample(function: Callable, dtype: str) -> np.ndarray:
-        with jax.enable_x64(dtype == "float64"):
+        with enable_x64(dtype == "float64"):
             return np.float64(function(key, np.float32(alpha), shape, dtype))
 
     counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)

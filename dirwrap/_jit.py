@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from typing import ParamSpec, TypeVar
 
 import jax
-from jax.extend.core import get_opaque_trace_state
+
+from dirwrap._compat import get_opaque_trace_state
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -14,6 +14,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
+from dirwrap._compat import get_mesh
 from dirwrap._jit import outside_trace
 
 P = ParamSpec("P")
@@ -74,7 +75,7 @@ def rows_follow(
 def using_mesh(*arrays: Any) -> AbstractContextManager:
     """Outside a trace, enter the mesh that `traced_mesh` would find, with automatic axes."""
     if outside_trace():
-        for mesh in (jax.sharding.get_mesh(), *(one.mesh for one in _shardings(arrays))):
+        for mesh in (get_mesh(), *(one.mesh for one in _shardings(arrays))):
             if isinstance(mesh, Mesh) and mesh.size > 1:
                 types = (AxisType.Auto,) * len(mesh.axis_names)
                 return jax.set_mesh(Mesh(mesh.devices, mesh.axis_names, types))

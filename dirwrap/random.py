@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike, DTypeLike
 
@@ -266,7 +267,7 @@ def _sample(
 
 def _count_repeating_axes(batch: tuple[int, ...], shape: tuple[int, ...]) -> int:
     """How many leading axes only repeat the parameters. Draws along them share their set-up."""
-    if any(jax.export.is_symbolic_dim(length) or length == 0 for length in shape):
+    if any(is_symbolic_dim(length) or length == 0 for length in shape):
         return 0
     return next((axis for axis, length in enumerate(batch) if length != 1), len(batch))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from jax.scipy.special import digamma, entr
 
 import dirwrap
 from dirwrap import random
+from dirwrap._compat import enable_x64
 from tests.problems import blind_spot
 
 
@@ -66,7 +68,7 @@ def judging(metric):
 
 @functools.cache
 def fitted():
-    with jax.core.eval_context(), jax.enable_x64(False), jax.disable_jit(False):
+    with jax.core.eval_context(), enable_x64(False), jax.disable_jit(False):
         x, p, labels = blind_spot(60)
         return dirwrap.fit(jax.random.key(0), x, p, labels), x.shape[1], p.shape[1]
 
@@ -188,7 +190,7 @@ def with_a_float64_carry(call, expected):
         assert value.dtype == jnp.float64
         return total + value, None
 
-    with jax.enable_x64():
+    with enable_x64():
         total, _ = jax.lax.scan(step, jnp.zeros(5), (KEYS, np.float64(ALPHAS)))
     assert_close(total, expected.sum(axis=0))
 

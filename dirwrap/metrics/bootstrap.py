@@ -1,5 +1,6 @@
 """Whether one rejector is really better than another on the same rows."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.export import is_symbolic_dim
 from scipy import special
 
 from dirwrap import _checks
@@ -102,12 +104,12 @@ def compare_rejectors(
 
 
 def _resamples_at_once(size: int, num_samples: int) -> int:
-    if jax.export.is_symbolic_dim(size):
+    if is_symbolic_dim(size):
         return 1
     return max(min(_WEIGHTS_AT_ONCE // size, num_samples), 1)
 
 
-@jax.jit(static_argnums=1)
+@functools.partial(jax.jit, static_argnums=1)
 def _poisson(key: jax.Array, shape: tuple[int, int]) -> jax.Array:
     """Poisson(1) counts, as floats. Inverting the CDF is far faster than `jax.random.poisson`."""
     uniform = jax.random.uniform(key, shape, jnp.float32)

@@ -1,10 +1,10 @@
 """Counter-based random words, and the uniforms made from them."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from dirwrap._compat import enable_x64
 from dirwrap.sampling.elementary import PORTABLE, Instructions
 
 _ROUNDS = 10
@@ -24,7 +24,7 @@ def philox(
     seeds then share no draws even if their keys happen to be equal.
     """
     key, second = seed[0], second ^ seed[1]
-    with jax.enable_x64(True):
+    with enable_x64(True):
         for done in range(_ROUNDS):
             round_key = key + np.uint32(done * _KEY_INCREMENT % 2**32)
             high, low = using.multiply(first, _MULTIPLIER)
@@ -34,7 +34,7 @@ def philox(
 
 def scale(word: Array, factor: int, *, using: Instructions = PORTABLE) -> Array:
     """`word / 2³²` times a uint32, rounded down."""
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return using.multiply(word, factor)[0].astype(jnp.uint32)
 
 

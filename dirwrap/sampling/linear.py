@@ -14,6 +14,8 @@ from jax import Array
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+from dirwrap._compat import unmapped_aval
+
 Fixed = TypeVar("Fixed")
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -92,7 +94,7 @@ def _batch(operands: Sequence[Array], axes: Sequence[int | None], *, own: _Map) 
         batching.bdim_at_front(x, axis, size)
         for x, axis in zip(operands[cut:], axes[cut:], strict=True)
     )
-    types = tuple(core.unmapped_aval(size, 0, one) for one in own.types)
+    types = tuple(unmapped_aval(size, 0, one) for one in own.types)
     batched = _Map(mapped(own.forward), mapped(own.backward), cut, types)
     return _linear_p.bind(*operands[:cut], *moved, own=batched), [0] * len(types)
 

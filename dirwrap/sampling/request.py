@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.export import is_symbolic_dim
 from jax.typing import ArrayLike
 
 from dirwrap.sampling import bits
@@ -63,7 +64,7 @@ def as_request(
     num_samples = operator.index(num_samples)
     alpha = jnp.asarray(alpha, jnp.float32)
     check_classes(alpha)
-    if not jax.export.is_symbolic_dim(alpha.size) and alpha.size > _LARGEST_COUNT:
+    if not is_symbolic_dim(alpha.size) and alpha.size > _LARGEST_COUNT:
         raise ValueError(f"alpha has {alpha.size} entries; split it into parts below 2**31.")
     if not 1 <= num_samples <= _LARGEST_COUNT:
         raise ValueError(f"num_samples is {num_samples}; use a whole number from 1 to 2**31 - 1.")
@@ -105,4 +106,4 @@ def result_dtype(*arrays: ArrayLike) -> Any:
 
 def planned_rows(num_rows: int) -> int:
     """The number of rows to plan tiles for. `jax.export` may leave the real one open."""
-    return _PLANNED_ROWS if jax.export.is_symbolic_dim(num_rows) else num_rows
+    return _PLANNED_ROWS if is_symbolic_dim(num_rows) else num_rows

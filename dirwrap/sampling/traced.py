@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
+from dirwrap._compat import apply_equation, jaxprs_in_params
 from dirwrap.sampling.backends.xla_tile import LONGEST_UNROLLED
 
 
@@ -17,7 +18,7 @@ def width(jaxpr: core.Jaxpr) -> int:
     """The size of the largest array that depends on the function's arguments."""
 
     def largest(equation: core.JaxprEqn) -> int:
-        inner = (one for part in core.jaxprs_in_params(equation.params) for one in part.eqns)
+        inner = (one for part in jaxprs_in_params(equation.params) for one in part.eqns)
         own = (math.prod(getattr(out.aval, "shape", ())) for out in equation.outvars)
         return max((*own, *map(largest, inner)), default=0)
 
@@ -41,13 +42,9 @@ def run_on_cpu(jaxpr: core.Jaxpr, constants: Sequence[Array], *arguments: Array)
         return atom.val if isinstance(atom, core.Literal) else known[atom]
 
     for equation in jaxpr.eqns:
-        primitive, inputs = equation.primitive, [*map(read, equation.invars)]
-        if _sums_a_vector(equation):
-            results: Any = _sum(*inputs)
-        else:
-            with equation.ctx.manager:
-                results = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
-        results = results if primitive.multiple_results else [results]
+        inputs = [*map(read, equation.invars)]
+        results = _sum(*inputs) if _sums_a_vector(equation) else apply_equation(equation, inputs)
+        results = results if equation.primitive.multiple_results else [results]
         known.update(zip(equation.outvars, results, strict=True))
     return [*map(read, jaxpr.outvars)]
 

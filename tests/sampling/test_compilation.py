@@ -10,6 +10,7 @@ import pytest
 from jax.experimental import topologies
 
 import dirwrap
+from dirwrap.sampling import backends
 
 ROWS = 10_000
 
@@ -76,6 +77,8 @@ def value_and_gradient(key, alpha, num_samples, implementation):
 
 
 def compile_for(devices, operation, shape, num_samples, implementation):
+    if implementation == "mosaic_gpu" and (reason := backends.gpu_release_obstacle()):
+        pytest.skip(f"the GPU kernel {reason}")
     mesh = jax.sharding.Mesh(devices, "card")
     key = jax.ShapeDtypeStruct((2,), jnp.uint32, sharding=jax.NamedSharding(mesh, jax.P()))
     alpha = jax.ShapeDtypeStruct(

@@ -26,7 +26,7 @@ def test_values_and_gradients_are_those_of_stored_draws(key, shape):
         values = jax.vmap(lambda points: jax.vmap(function)(points, *args))(draws)
         return jax.tree.map(lambda x: x.astype(float).mean(axis=0), values)
 
-    @jax.jit(static_argnums=0)
+    @functools.partial(jax.jit, static_argnums=0)
     def run(expectation, chosen):
         def loss(alpha, floor, prices, shared):
             def function(draw, row):

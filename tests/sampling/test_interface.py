@@ -5,12 +5,14 @@ import sys
 
 import chex
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import dirwrap
 from dirwrap import PAPER_LOG_FLOOR
+from dirwrap._compat import enable_x64
 from dirwrap.sampling import backends, bits, gamma
 
 
@@ -85,7 +87,7 @@ def test_the_dtype_moves_neither_draws_nor_floor(key, dtype):
         return draws, np.float32(top)
 
     expected_draws, expected_gradient = run(alpha)
-    with jax.enable_x64(dtype == "float64"):
+    with enable_x64(dtype == "float64"):
         draws, gradient = run(jnp.asarray(alpha, dtype))
     assert draws.dtype == ("float64" if dtype == "float64" else "float32")
     np.testing.assert_allclose(draws, expected_draws, atol=1e-5)

@@ -8,6 +8,7 @@ import sys
 import types
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import dirwrap
+from dirwrap._compat import enable_x64
 from dirwrap.sampling import backends
 from dirwrap.sampling.backends import gpu, gpu_plan, kernel, tpu
 from dirwrap.sampling.elementary import PORTABLE
@@ -23,6 +25,11 @@ from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Gradient, Point, Scores
 
 KERNELS = {"mosaic_gpu": "cuda", "mosaic_tpu": "tpu"}
+
+
+def skip_if_jax_is_too_old(kernel_name):
+    if kernel_name == "mosaic_gpu" and (reason := backends.gpu_release_obstacle()):
+        pytest.skip(f"the GPU kernel {reason}")
 
 
 def interpret_gpu_kernel(body, *, out_type, grid, grid_names, compiler_params):
@@ -54,9 +61,13 @@ def interpret_store(ref, starts, value, layout):
 @pytest.fixture(params=KERNELS)
 def name(request, monkeypatch):
     """The name of a kernel that can be called on this device."""
-    if backends.obstacle(request.param):
-        monkeypatch.setattr(backends, "obstacle", lambda _: None)
+    skip_if_jax_is_too_old(request.param)
+    if not backends.obstacle(request.param):
+        return request.param
+    monkeypatch.setattr(backends, "obstacle", lambda _: None)
+    if request.param == "mosaic_tpu":
         monkeypatch.setattr(pl, "pallas_call", functools.partial(pl.pallas_call, interpret=True))
+    else:
         # The Mosaic GPU interpreter of jax 0.10 has no layouts. They only place values in threads.
         monkeypatch.setattr(plgpu, "kernel", interpret_gpu_kernel)
         monkeypatch.setattr(plgpu, "layout_cast", lambda x, layout: x)
@@ -170,6 +181,7 @@ def test_invalid_rows_and_tied_votes_ignore_the_padding(key, name):
 
 
 def test_every_gpu_layout_gives_a_thread_its_share_of_one_row():
+    skip_if_jax_is_too_old("mosaic_gpu")
     tiles = [
         gpu._GpuTile.of(threads, classes=7) for threads in gpu_plan.divisions(7, "independent")
     ]
@@ -193,6 +205,7 @@ def test_too_many_classes_are_refused(key, name):
 def test_kernels_lower(
     key, monkeypatch, kernel_name, platform, num_samples, num_rows, classes, x64
 ):
+    skip_if_jax_is_too_old(kernel_name)
     monkeypatch.setattr(backends, "obstacle", lambda _: None)
 
     def entropy(alpha, key):
@@ -201,7 +214,7 @@ def test_kernels_lower(
         ).entropy.sum()
 
     alpha, keys = np.ones((2, num_rows, classes), np.float32), jax.random.split(key)
-    with jax.enable_x64(x64):
+    with enable_x64(x64):
         traced = jax.jit(jax.vmap(jax.value_and_grad(entropy))).trace(alpha, keys)
         text = traced.lower(lowering_platforms=(platform,)).as_text()
     target = {"cuda": "mosaic_gpu", "tpu": "tpu_custom_call"}[platform]
@@ -225,6 +238,28 @@ def test_a_back_end_that_cannot_run_says_why(key, monkeypatch, kernel_name, devi
         dirwrap.dirichlet_mean(key, np.ones(3), 5, implementation=kernel_name)
 
 
+def test_an_old_jax_refuses_the_gpu_kernel_by_name(key, monkeypatch):
+    device = types.SimpleNamespace(device_kind="H100", platform="gpu", compute_capability="9.0")
+    monkeypatch.setattr(backends, "get_default_device", lambda: device)
+    monkeypatch.setattr(jax, "__version_info__", (0, 7, 2))
+    with pytest.raises(ValueError, match=r"needs jax 0\.10 or newer.*use 'xla' or None"):
+        dirwrap.dirichlet_mean(key, np.ones(3), 5, implementation="mosaic_gpu")
+
+
+@pytest.mark.parametrize("platform", KERNELS.values())
+def test_plain_xla_is_exported_for_accelerators(key, platform):
+    def loss(alpha, key):
+        draws = dirwrap.random.dirichlet(key, alpha)
+        scores = dirwrap.dirichlet_scores(key, alpha, 20, log_floor=-87.0, implementation="xla")
+        own = dirwrap.dirichlet_expectation(key, jnp.max, alpha, 20, design="independent")
+        return jnp.sum(draws[:, 0] + scores.entropy + own)
+
+    exported = jax.export.export(jax.jit(jax.value_and_grad(loss)), platforms=[platform])
+    text = exported(np.ones((5, 3), np.float32), key).mlir_module()
+    assert "stablehlo.while" in text
+    assert "complex" not in text  # only a CPU's tiles pack words into complex numbers
+
+
 def test_only_some_back_ends_store_draws(key):
     with pytest.raises(ValueError, match=r"one of \('xla', 'mosaic_gpu'\)"):
         dirwrap.sample_beta(key, 1, 1, 5, implementation="sticks")
@@ -236,6 +271,7 @@ def test_only_some_back_ends_store_draws(key):
         ("9.0", 3, "cuda", None, 3),
         ("9.0", 3, "cpu", None, 0),
         ("9.0", 3, "cuda", (0, 99, 0), 0),
+        ("9.0", 3, "cuda", (0, 7, 2), 0),
         ("9.0", 2049, "cuda", None, 0),
         ("8.0", 3, "cuda", None, 0),
         ("10.0", 3, "cuda", None, 0),
@@ -248,7 +284,7 @@ def test_the_kernel_is_automatic_only_where_it_has_passed(
     monkeypatch.setattr(backends, "get_default_device", lambda: device)
     if version:
         monkeypatch.setattr(jax, "__version_info__", version)
-    elif jax.__version_info__[:2] > backends._NEWEST_CHECKED_JAX:
+    elif not backends._OLDEST_GPU_JAX <= jax.__version_info__[:2] <= backends._NEWEST_CHECKED_JAX:
         kernels = 0
 
     def loss(alpha, key):

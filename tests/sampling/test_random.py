@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 from dirwrap import random
+from dirwrap._compat import enable_x64
 from tests.sampling.checks import assert_beta, assert_mean, assert_uncorrelated
 
 DRAWS = 100_000
@@ -30,7 +31,7 @@ def test_arguments_shapes_and_dtypes_are_those_of_jax(key, name):
     ]
     for batch, shape, dtype, x64 in cases:
         parameters = [jnp.ones(batch + classes, dtype or jnp.float32)] * (1 + (name == "beta"))
-        with jax.enable_x64(x64), jax.numpy_dtype_promotion("standard"):
+        with enable_x64(x64), jax.numpy_dtype_promotion("standard"):
             found, expected = (
                 jax.eval_shape(lambda *given, f=f: f(*given, shape, dtype), key, *parameters)  # noqa: B023
                 for f in (ours, theirs)
@@ -70,7 +71,7 @@ def test_zero_tiny_and_invalid_parameters(key):
 
 
 def test_float64_has_its_own_range_and_sums(key):
-    with jax.enable_x64():
+    with enable_x64():
         points = np.asarray(random.dirichlet(key, np.full(5, 0.05), (DRAWS,)))
     np.testing.assert_allclose(points.sum(axis=1), 1, atol=1e-14)
     assert_mean(points[:, 0] < 1e-50, stats.beta.cdf(1e-50, 0.05, 0.2))

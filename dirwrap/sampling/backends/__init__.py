@@ -30,7 +30,9 @@ StoringImplementation = Literal["xla", "mosaic_gpu"]
 # Each has a function `totals`, and those that can store their draws have `draws` too.
 _MODULES = {"xla": "xla", "sticks": "sticks", "mosaic_gpu": "gpu", "mosaic_tpu": "tpu"}
 _HOPPER = 9.0  # its CUDA compute capability
-_NEWEST_CHECKED_JAX = (0, 12)  # Pallas is experimental, and each release has changed it
+# Pallas is experimental, and each release has changed it. The GPU kernel cannot be built before
+# the first of these releases, and is not chosen automatically after the second.
+_OLDEST_GPU_JAX, _NEWEST_CHECKED_JAX = (0, 10), (0, 12)
 _MOST_AUTOMATIC_CLASSES = 2048  # beyond this the kernel's coefficients spill, and XLA catches up
 
 
@@ -142,4 +144,12 @@ def obstacle(implementation: Implementation) -> str | None:
             return (
                 f"needs Hopper or newer (compute capability {_HOPPER}), and {found} ({capability})"
             )
+        return gpu_release_obstacle()
     return None
+
+
+def gpu_release_obstacle() -> str | None:
+    """Why this release of JAX cannot build the GPU kernel, or `None` if it can."""
+    if jax.__version_info__[:2] >= _OLDEST_GPU_JAX:
+        return None
+    return "needs jax {}.{} or newer, and this is {}".format(*_OLDEST_GPU_JAX, jax.__version__)

@@ -7,6 +7,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.export import is_symbolic_dim
 from jax.sharding import PartitionSpec as Spec
 
 from dirwrap import _mesh
@@ -19,7 +20,7 @@ def over_devices(backend: Callable[[Request], T], request: Request, *, row_axis:
     """`backend(request)`, whose results have the rows on `row_axis`."""
     mesh = _mesh.traced_mesh(request)
     devices, axes, (_, num_rows, _) = _mesh.count_devices(mesh), mesh.auto_axes, request.shape
-    if jax.export.is_symbolic_dim(num_rows):
+    if is_symbolic_dim(num_rows):
         return _in_blocks(backend, request, row_axis)
     if devices == 1:
         return backend(request)
