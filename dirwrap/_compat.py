@@ -4,6 +4,7 @@ Each name here is today's, with a fallback to where an older release kept the sa
 """
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -11,15 +12,15 @@ import jax.experimental
 import jax.extend.core
 
 
-def _from_core(name: str) -> Any:
-    return getattr(jax.extend.core, name, None) or getattr(jax.core, name)
+def _moved(name: str, new_home: ModuleType, old_home: ModuleType) -> Any:
+    return getattr(new_home if hasattr(new_home, name) else old_home, name)
 
 
-get_opaque_trace_state = _from_core("get_opaque_trace_state")
-jaxprs_in_params = _from_core("jaxprs_in_params")
-unmapped_aval = _from_core("unmapped_aval")
+enable_x64 = _moved("enable_x64", jax, jax.experimental)
+get_opaque_trace_state = _moved("get_opaque_trace_state", jax.extend.core, jax.core)
+jaxprs_in_params = _moved("jaxprs_in_params", jax.extend.core, jax.core)
+unmapped_aval = _moved("unmapped_aval", jax.extend.core, jax.core)
 
-enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64  # type: ignore[attr-defined]
 
 if hasattr(jax.sharding, "get_mesh"):
     get_mesh = jax.sharding.get_mesh
