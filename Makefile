@@ -1,7 +1,10 @@
-# Every target sets up its own virtual environment. PYTHON must be 3.11 or newer.
+# Each target installs what it needs into a virtual environment. docs/installing.md lists them.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CHECK_PYTHON = import sys; sys.version_info >= (3, 11) or sys.exit( \
+	"dirwrap needs Python 3.11 or newer, and $(PYTHON) is %d.%d. " % sys.version_info[:2] + \
+	"Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12")
 
 .PHONY: demo test newest notebooks lint bench compile gpu
 
@@ -40,14 +43,16 @@ compile: $(VENV)/.installed-cuda-compiler
 gpu:
 	PYTHON=$(PYTHON) .ci/gpu
 
-# The check comes first, since an environment keeps the Python that it was first made with.
+# An environment keeps the Python that it was first made with. So a sound one is kept whatever
+# PYTHON is now, and one that is too old or half made is cleared, once PYTHON has passed the check.
 $(VENV)/.installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("dirwrap needs Python 3.11 or newer, and $(PYTHON) is %d.%d; name another, as in make PYTHON=python3.12." % sys.version_info[:2])'
-	$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -c '$(CHECK_PYTHON); import pip' 2>/dev/null || { \
+		$(PYTHON) -c '$(CHECK_PYTHON)' && echo "Making the environment $(VENV) with $(PYTHON)." && \
+		$(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV); }
 	$(BIN)/pip install -q -e .
 	touch $@
 
-# Kept off the usual path, where JAX would warn of the missing card at every start.
+# The CUDA plugin stays off the import path, or JAX would warn of the missing GPU at every start.
 $(VENV)/.installed-cuda-compiler: $(VENV)/.installed-test
 	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
 	$(BIN)/pip install -q --no-deps --upgrade --target $(VENV)/cuda \
