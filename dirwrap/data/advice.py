@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells, lists
+from dirwrap.data import cells, lists, numeric
 from dirwrap.data.classes import count_names
-from dirwrap.data.fields import Fields, as_python, numbers_or_nan
+from dirwrap.data.fields import Fields
 from dirwrap.data.layouts import ANSWER_NAME, NUMBER_NAME, cut_class, find_layout, sample_numbers
 from dirwrap.data.schema import Columns
+from dirwrap.data.values import as_python
 
 _LABEL_NAME = re.compile(r"(^|_)(labels?|truth|true|target|actual|gold|observed|y|class)$")
 _ROWS, _MOST_COLUMNS, _DEEPEST = 200, 200, 10
@@ -104,7 +105,7 @@ def _numbers(
         if lists.kind_of(paths[path]) != "value":
             continue
         try:
-            values = numbers_or_nan(paths[path].to_frame())[:, 0]
+            values = numeric.read(paths[path].to_frame(), gaps=True)[:, 0]
         except InputError:
             continue
         given = values[~np.isnan(values)]

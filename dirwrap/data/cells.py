@@ -1,12 +1,12 @@
-"""What the cells of a table mean, however they were typed."""
+"""Read a table's cells as names, however they were typed, and report a cell that is wrong.
 
-import ast
-import contextlib
+A name has three forms. Its *text* is what the cell holds. Its *spelling* is the text without stray
+spaces, and is what dirwrap shows. Its *key* also ignores case, and is what dirwrap compares.
+"""
+
 import functools
-import json
 import re
 import unicodedata
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,20 +16,21 @@ import pyarrow.compute as pc
 from dirwrap._checks import InputError
 from dirwrap.data import values
 
-# A spreadsheet runs text that begins like this, unless an apostrophe stands before it.
+# A spreadsheet runs text that begins like this as a formula, unless an apostrophe comes first.
 FORMULA_START = r"[=+\-@\t\r]"
-_ESCAPE = re.compile(f"^'(?={FORMULA_START})")
-_THOUSANDS = r"[+-]?[1-9]\d{0,2}%s\d{3}"
-_ERROR = r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|ERROR)!|NAME\?)|Err:5\d\d"
-_UNCLEAR_MARK = "that mark may be a decimal or group thousands, so save numbers as 1234.5"
+# The keys of what R, pandas, databases and people write for a missing value.
+MISSING = frozenset(("na", "n/a", "#n/a", "nan", "<na>", "null", "none", "\\n", "?", "-"))
 ERROR_REMEDY = "correct its formula, or empty the cell"
+_ESCAPE = re.compile(f"^'(?={FORMULA_START})")
+_SPREADSHEET_ERROR = r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|ERROR)!|NAME\?)|Err:5\d\d"
 
 
 class Unreadable(str):
-    """The text of a workbook's cell that holds no value, such as a merged one.
+    """The text of a workbook's cell that holds no value, such as a merged cell or `#REF!`.
 
-    It passes for that text, so it stops a file only where `require_readable` or `require` meets it.
-    `fault` says what the cell is and what to do, to follow "label is".
+    It behaves as ordinary text, so it does no harm in a column that dirwrap does not use.
+    `require` and `require_readable` report it with its `fault`, which says what is wrong and what
+    to do, and completes a sentence such as "In row 3, label is ...".
     """
 
     fault: str
@@ -42,40 +43,57 @@ class Unreadable(str):
 
 
 def text(cell: object) -> str:
-    """A cell as text, without the apostrophe that `write_table` may have put first."""
-    return unescaped(values.as_text(cell))
-
-
-def unescaped(cell: str) -> str:
-    """`text`, for a cell that is known to be a string."""
-    return _ESCAPE.sub("", cell)
+    """A cell as text, without the apostrophe that stops a spreadsheet from running it."""
+    return _ESCAPE.sub("", values.as_text(cell))
 
 
 def spelling(cell: object) -> str:
-    """A name without stray spaces, and a whole number without its `.0`."""
-    return _tidy(values.as_text(cell))
-
-
-@functools.lru_cache(maxsize=2**16)  # every piece of a table has the same headers and classes
-def _tidy(name: str) -> str:
-    words = unicodedata.normalize("NFKC", unescaped(name)).split()
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
+    """A cell's text without stray spaces, and without the `.0` of a whole number."""
+    return _spelling(values.as_text(cell))
 
 
 def key(cell: object) -> str:
-    """The form in which two names are compared."""
-    return spelling(cell).casefold().replace(" ", "_")
+    """A cell's spelling in lower case, with underscores for spaces."""
+    return _key(values.as_text(cell))
+
+
+# These two are cached because every piece of a table has the same headers and classes.
+@functools.lru_cache(maxsize=2**16)
+def _spelling(name: str) -> str:
+    words = unicodedata.normalize("NFKC", text(name)).split()
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
+
+
+@functools.lru_cache(maxsize=2**16)
+def _key(name: str) -> str:
+    return _spelling(name).casefold().replace(" ", "_")
 
 
 def natural_order(name: str) -> list:
-    """A sort key under which 2 comes before 10."""
+    """A sort key under which "class 2" comes before "class 10"."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", key(name)))]
 
 
+def strings(column: pd.Series) -> pa.Array:
+    """A column as valid Unicode text, with "" for each missing value."""
+    try:
+        return values.texts(column)
+    except UnicodeEncodeError:
+        # JSON can hold half of an emoji, where a language model's answer was cut short.
+        whole = (values.as_text(cell).encode(errors="replace").decode() for cell in column)
+        return pa.array(whole, values.TEXT)
+
+
+def distinct_strings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each cell's position in a list of the column's distinct `strings`, and that list."""
+    encoded = strings(column).dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+
+
 def spellings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's position in a list of the column's distinct names."""
-    codes, distinct = pd.factorize(column.astype("str"), use_na_sentinel=False)
-    return codes, [spelling(cell) for cell in distinct]
+    """Each cell's position in a list of spellings, and that list, in which some may repeat."""
+    codes, distinct = distinct_strings(column)
+    return codes, list(map(_spelling, distinct))
 
 
 def spelt(column: pd.Series) -> np.ndarray:
@@ -86,113 +104,38 @@ def spelt(column: pd.Series) -> np.ndarray:
 
 def keys(column: pd.Series) -> np.ndarray:
     """The `key` of each cell."""
-    codes, names = spellings(column)
-    return np.array([key(name) for name in names], object)[codes]
+    codes, distinct = distinct_strings(column)
+    return np.array(list(map(_key, distinct)), object)[codes]
 
 
-def numbers(frame: pd.DataFrame) -> np.ndarray:
-    """The cells as finite float64 numbers.
-
-    A column of lists, or of their JSON text, counts as that many columns.
-    """
-    if frame.shape[1] == 1 and holds_lists(frame.iloc[:, 0]):
-        frame = _spread(frame.iloc[:, 0])
-    dtypes = set(frame.dtypes)
-    try:
-        if all(map(pd.api.types.is_numeric_dtype, dtypes)):
-            parsed = frame.to_numpy(np.float64, na_value=np.nan)
-        elif all(map(pd.api.types.is_object_dtype, dtypes)):
-            flat = pa.array(frame.to_numpy().ravel()).cast(pa.float64())
-            parsed = flat.to_numpy(zero_copy_only=False, writable=True).reshape(frame.shape)
-        else:
-            parsed = frame.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
-    except (TypeError, ValueError, OverflowError, NotImplementedError):
-        parsed = _typed_numbers(frame)
-    require(frame, np.isfinite(parsed), "put a plain number there, such as 0.25")
-    return parsed
+def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    """Whether the whole of each text matches a regular expression, in Arrow's RE2 syntax."""
+    return np.asarray(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
-def holds_lists(column: pd.Series) -> bool:
-    """Whether the first cell that is not empty is a list, or a list's JSON text."""
-    first = next((cell for cell in column if not is_empty(cell)), None)
-    return _is_list(nested(first))
-
-
-def is_empty(cell: object) -> bool:
-    return not cell.strip() if isinstance(cell, str) else values.is_missing(cell)
-
-
-def nested(cell: object) -> Any:
-    """The list or dict of which a cell is the text. Any other cell is given back."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
-        # That text is JSON, or Python's own spelling if pandas wrote it.
-        for parse in json.loads, ast.literal_eval:
-            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-                return parse(cell.strip())
-    return cell
-
-
-def _is_list(cell: object) -> bool:
-    return isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim > 0)
-
-
-def _spread(column: pd.Series) -> pd.DataFrame:
-    """One column for each place in a column's lists, which must be of one length."""
-    is_arrow = values.is_number_lists(column.dtype)
-    lists = pa.array(column) if is_arrow else list(map(nested, column))
-    if is_arrow:
-        lengths = np.asarray(pc.list_value_length(lists).fill_null(-1))
-    else:
-        lengths = np.array([len(cell) if _is_list(cell) else -1 for cell in lists])
-    length = lengths[np.argmax(lengths >= 0)]
-    require(column, lengths == length, f"put a list of {length} numbers there")
-    if is_arrow:
-        grid = np.asarray(pc.list_flatten(lists)).reshape(len(column), length)
-    else:
-        try:
-            grid = np.array(lists, np.float64).reshape(len(column), length)
-        except (TypeError, ValueError, OverflowError):
-            grid = pd.DataFrame(map(list, lists), dtype=object).to_numpy()
-    return pd.DataFrame(grid, column.index, dtype=grid.dtype).add_prefix(f"{column.name} ")
-
-
-def _typed_numbers(frame: pd.DataFrame) -> np.ndarray:
-    """Read decimal commas, percent signs and stray spaces."""
-    flat = pd.Series(frame.to_numpy(object).ravel(), dtype=object)
-    cells = pd.Series(values.texts(flat), dtype="str").fillna("").str.strip()
-    cells = cells.str.replace("\N{MINUS SIGN}", "-")
-    percent = cells.str.endswith("%").to_numpy()
-    cells = cells.str.removesuffix("%").str.rstrip()
-    comma, point = (cells.str.contains(mark, regex=False) for mark in ",.")
-    if comma.any():
-        grouped = cells.str.fullmatch(_THOUSANDS % "[,.]")
-        settled = (comma & ~grouped).any() and not point.any()
-        require(frame, (settled | ~grouped).to_numpy().reshape(frame.shape), _UNCLEAR_MARK)
-    parsed = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
-    return (parsed.to_numpy(np.float64) / np.where(percent, 100, 1)).reshape(frame.shape)
-
-
-def require_clear_points(columns: pd.DataFrame, table: pd.DataFrame) -> None:
-    """Refuse a number such as `1.500` if the rest of its table has decimal commas."""
-
-    def matches(frame: pd.DataFrame, pattern: str) -> np.ndarray:
-        text = pd.Series(frame.to_numpy(object).ravel(), dtype=object).astype("str")
-        return text.str.fullmatch(pattern).to_numpy(bool)
-
-    if matches(table.head(20), r"-?0,\d+").any():
-        require(columns, ~matches(columns, _THOUSANDS % r"\."), _UNCLEAR_MARK)
+def find_gaps(column: pd.Series) -> np.ndarray:
+    """Whether each cell is empty, or holds a word such as `NA` that means "no value"."""
+    if pd.api.types.is_numeric_dtype(column):
+        return np.isnan(column.to_numpy(float, na_value=np.nan))
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(strings(column)))
+    # A merged cell, or a formula that was never calculated, only looks empty.
+    require_readable(column[np.asarray(pc.equal(words, ""))])
+    return np.asarray(pc.is_in(words, pa.array(["", *MISSING], values.TEXT)))
 
 
 def require_readable(column: pd.Series) -> None:
     """Refuse a spreadsheet's error such as `#REF!`, a merged cell, or a formula with no value."""
-    faulty = column.astype("str").str.strip().str.fullmatch(_ERROR).to_numpy(bool)
+    faulty = matches(pc.utf8_trim_whitespace(strings(column)), _SPREADSHEET_ERROR)
     if pd.api.types.is_object_dtype(column):
-        faulty = faulty | np.array([isinstance(cell, Unreadable) for cell in column], bool)
+        faulty = faulty | np.array([isinstance(cell, Unreadable) for cell in column.tolist()], bool)
     require(column, ~faulty, ERROR_REMEDY)
 
 
 def require(cells: pd.DataFrame | pd.Series, valid: np.ndarray, remedy: str) -> None:
-    """Raise an error about the first cell that is not `valid`. The index holds row numbers."""
+    """Raise an error that names the first cell that is not `valid`, and the `remedy` for it.
+
+    The index of `cells` must hold the row numbers that the user sees.
+    """
     if not valid.all():
         frame = pd.DataFrame(cells)
         row, column = np.argwhere(~valid.reshape(frame.shape))[0]

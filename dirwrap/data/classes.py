@@ -9,7 +9,7 @@ import pandas as pd
 
 from dirwrap._checks import MAX_CLASSES, InputError
 from dirwrap.data import cells
-from dirwrap.data.fields import MISSING, Fields
+from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
 from dirwrap.data.parsing import bare
 from dirwrap.data.schema import Columns
@@ -48,7 +48,7 @@ def on_list(answers: Counter[str], labels: Counter[str], known: Sequence[str] = 
     """
     keys = set(map(cells.key, [*labels, *known]))
     others = {name for name in answers if cells.key(name) not in keys}
-    stray = {name for name in others if cells.key(name) in MISSING} if labels else set()
+    stray = {name for name in others if cells.key(name) in cells.MISSING} if labels else set()
     # Good and Turing's estimate, with one more singleton for want of evidence.
     singletons = sum(count == 1 for count in labels.values())
     if singletons + 1 <= _UNSEEN_CHANCE * labels.total():
@@ -70,7 +70,7 @@ def check_missing_labels(labels: Counter[str], classes: Sequence[str]) -> None:
     """Refuse a label that may mean "unknown", unless it is also one of these `classes`."""
     known = set(map(cells.key, classes))
     for name, count in labels.items():
-        if cells.key(name) in MISSING | {"-1"} and cells.key(name) not in known:
+        if cells.key(name) in cells.MISSING | {"-1"} and cells.key(name) not in known:
             raise InputError(
                 f"{count:,} labels are {name!r}, which is never predicted; leave unknown labels "
                 f"empty, list all classes with --classes if it is one, or else add --unlabelled "

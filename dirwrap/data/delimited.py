@@ -118,32 +118,38 @@ def write(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str, separato
 
 def _lines(piece: pd.DataFrame, separator: str) -> str:
     """Arrow joins fields faster than `csv` does, but its own writer would quote them all."""
-    # A wide table is slow a column at a time, so columns of one type are taken together.
-    alike: dict[object, list[int]] = {}
-    for position, dtype in enumerate(piece.dtypes):
-        alike.setdefault(dtype, []).append(position)
     columns = [None] * piece.shape[1]
-    for positions in alike.values():
-        fields = _fields(piece.iloc[:, positions], separator)
+    for positions, stacked in values.stacked(piece):
+        fields = values.texts(stacked)
+        if stacked.dtype.kind not in "iufb":
+            fields = _escaped(fields, separator)
         for place, position in enumerate(positions):
             columns[position] = fields.slice(place * len(piece), len(piece))
-    rows = pc.binary_join_element_wise(*columns, pa.scalar(separator, pa.large_string()))
+    rows = pc.binary_join_element_wise(*columns, pa.scalar(separator, values.TEXT))
     return "\r\n".join([*rows.to_pylist(), ""])
 
 
-def _fields(block: pd.DataFrame, separator: str) -> pa.ChunkedArray:
-    """Columns of one type, end to end, as quoted text that no spreadsheet would run."""
-    dtype = block.dtypes.iloc[0]
-    if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
-        columns = [pd.Series(block.to_numpy().ravel("F"), dtype=dtype)]
-    else:
-        columns = [column for _, column in block.items()]
-    fields = pa.chunked_array(map(values.texts, columns)).fill_null("")
-    if dtype.kind in "iufb":
-        return fields
-    text = pd.Series(fields, dtype="str")
-    if (formula := text.str.match(cells.FORMULA_START)).any():
-        text = text.mask(formula & ~text.str.fullmatch(_NUMBER), "'" + text)
-    if (quoted := text.str.contains(f'[{separator}"\r\n]')).any():
-        text = text.mask(quoted, '"' + text.str.replace('"', '""') + '"')
-    return pa.array(text)
+def _escaped(texts: pa.Array, separator: str) -> pa.Array:
+    """Quote the texts that need it, and put an apostrophe before any that looks like a formula."""
+    # Most cells are plain numbers. Trimming finds them several times faster than a pattern would.
+    rest = pc.ascii_rtrim(texts, "0123456789.")
+    is_negative = pc.and_(pc.equal(rest, "-"), pc.not_equal(texts, "-"))
+    is_word = pc.and_not(pc.not_equal(rest, ""), is_negative)
+    words = texts.filter(is_word).dictionary_encode()
+    distinct = words.dictionary
+    is_formula = cells.matches(distinct, f"(?s){cells.FORMULA_START}.*")
+    if is_formula.any():
+        is_formula = is_formula & ~cells.matches(distinct, _NUMBER)
+        distinct = pc.if_else(is_formula, _between("'", distinct, ""), distinct)
+    needs_quotes = np.asarray(pc.match_substring_regex(distinct, f'[{separator}"\r\n]'))
+    if needs_quotes.any():
+        quoted = _between('"', pc.replace_substring(distinct, '"', '""'), '"')
+        distinct = pc.if_else(needs_quotes, quoted, distinct)
+    if not (is_formula | needs_quotes).any():
+        return texts
+    return pc.replace_with_mask(texts, is_word, distinct.take(words.indices))
+
+
+def _between(before: str, texts: pa.Array, after: str) -> pa.Array:
+    first, last, nothing = pa.array([before, after, ""], values.TEXT)
+    return pc.binary_join_element_wise(first, texts, last, nothing)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import advice, cells, evidence, features, layouts, lists
+from dirwrap.data import advice, cells, evidence, layouts, lists, numeric, values
 from dirwrap.data.classes import (
     Pairs,
     check_missing_labels,
@@ -21,7 +21,7 @@ from dirwrap.data.classes import (
     read_class_map,
     union,
 )
-from dirwrap.data.fields import MISSING, Fields
+from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
 from dirwrap.data.layouts import Layout
 from dirwrap.data.parsing import class_numbers, label_column
@@ -213,13 +213,13 @@ def _refuse_units(first: Fields, schema: Schema) -> None:
     head = first.frame.head(20)
     output = evidence.read_output(Fields(head), schema)
     if len(head) > 2 and output.predicted[0] < 0:
-        text = head.iloc[:, :200].astype("str").fillna("")
-        numeric = text.apply(lambda column: column.str.fullmatch(features.LOOKS_NUMERIC)).to_numpy()
-        words = [cells.key(cell) not in {"", *MISSING} - {"-"} for cell in text.iloc[0]]
-        units = numeric[1:].all(axis=0) & ~numeric[0] & words
+        head = head.iloc[:, :200]
+        is_number = values.map_cells(numeric.looks_numeric, head, bool)
+        words = [cells.key(cell) not in {"", *cells.MISSING} - {"-"} for cell in head.iloc[0]]
+        units = is_number[1:].all(axis=0) & ~is_number[0] & words
         # A failed call still has its id, its text or its label.
         if (units == words).all():
-            cells.require(text.head(1), ~units, evidence.NO_DATA)
+            cells.require(head.head(1), ~units, evidence.NO_DATA)
 
 
 def _with_stated_answers(first: Fields, schema: Schema, stated: pd.Series | None) -> Schema:

@@ -12,11 +12,12 @@ from scipy import special
 
 from dirwrap import _checks
 from dirwrap._checks import InputError
-from dirwrap.data import cells, lists
-from dirwrap.data.fields import Fields, as_python, numbers_or_nan
+from dirwrap.data import cells, lists, numeric
+from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
 from dirwrap.data.parsing import class_numbers
 from dirwrap.data.schema import Schema
+from dirwrap.data.values import as_python
 from dirwrap.rows.batch import Output
 
 NO_DATA = "remove that row, which holds no data"
@@ -229,6 +230,5 @@ def _from_logs(frame: pd.DataFrame, values: np.ndarray) -> np.ndarray:
 
 
 def _numbers(frame: pd.DataFrame, scale: str) -> np.ndarray:
-    if scale in ("log", "logits"):  # the logarithm of zero
-        frame = frame.replace(["-inf", "-Inf", "-Infinity", -np.inf], -1e30)
-    return numbers_or_nan(frame) if len(frame) else np.zeros(frame.shape)
+    numbers = numeric.read(frame, gaps=True, logarithms=scale in ("log", "logits"))
+    return np.maximum(numbers, -1e30)

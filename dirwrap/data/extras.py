@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells, parsing
+from dirwrap.data import cells, numeric, parsing
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
 from dirwrap.data.reader import Reader
@@ -88,7 +88,7 @@ def costs_and_review(
             labels = parsing.class_numbers(column := header.column("label"), [*classes, ""])
             known = (labels >= 0) & ((labels < count) | (answers == count))
             cells.require(column, known, f"the classes are {listing(classes)}, so correct it")
-            cost, before = cells.numbers(header.columns(["cost"]))[:, 0], listed[answers, labels]
+            cost, before = numeric.read(header.columns(["cost"]))[:, 0], listed[answers, labels]
             listed[answers, labels] = cost
             agrees = (listed[answers, labels] == cost) & (np.isnan(before) | (before == cost))
             cells.require(header.column("cost"), agrees, "its pair has another; keep one")

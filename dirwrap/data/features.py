@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells, lists
-from dirwrap.data.fields import Fields, is_missing, numbers_or_nan
+from dirwrap.data import cells, lists, numeric
+from dirwrap.data.fields import Fields
 
 _MOST_CATEGORIES = 256
-LOOKS_NUMERIC = "\\s*[-+\N{MINUS SIGN}]?" + r"[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*"
 _ROWS_FOR_A_MEDIAN = 100_000
 
 Encodings = Mapping[str, Mapping[str, Any]]
@@ -27,17 +26,17 @@ def learn_encodings(pieces: Iterable[Fields], names: Sequence[str]) -> Encodings
     for fields in pieces:
         for name in names:
             column = fields.column(name, "correct --features")
-            present = column[~is_missing(column)]
+            present = column[~cells.find_gaps(column)]
             if len(present) < len(column):
                 gaps.add(name)
             if len(present) and name not in kinds:
                 kinds[name] = _kind(present)
             if kinds.get(name) == "categories":
                 counts[name].update(cells.keys(present))
-        numeric = [name for name in names if kinds.get(name) == "number"]
-        if numeric and min(len(values[name]) for name in numeric) < _ROWS_FOR_A_MEDIAN:
+        of_numbers = [name for name in names if kinds.get(name) == "number"]
+        if of_numbers and min(len(values[name]) for name in of_numbers) < _ROWS_FOR_A_MEDIAN:
             for name, numbers in zip(
-                numeric, numbers_or_nan(fields.columns(numeric)).T, strict=True
+                of_numbers, numeric.read(fields.columns(of_numbers), gaps=True).T, strict=True
             ):
                 values[name] += numbers[~np.isnan(numbers)].tolist()
     if "list" in kinds.values() and len(names) == 1:
@@ -62,19 +61,19 @@ def encode(fields: Fields, names: Sequence[str], encodings: Encodings) -> np.nda
 
     A missing number becomes its column's median. A category that training did not see has no flag.
     """
-    numeric = [name for name in names if "median" in encodings[name]]
+    of_numbers = [name for name in names if "median" in encodings[name]]
     parts = []
-    if numeric:
-        numbers = numbers_or_nan(frame := fields.columns(numeric))
-        cells.require_clear_points(frame, fields.frame)
+    if of_numbers:
+        numbers = numeric.read(frame := fields.columns(of_numbers), gaps=True)
+        numeric.require_clear_points(frame, fields.frame)
         medians, has_gaps = (
-            [encodings[name][key] for name in numeric] for key in ("median", "has_gaps")
+            [encodings[name][key] for name in of_numbers] for key in ("median", "has_gaps")
         )
         parts += [np.where(np.isnan(numbers), medians, numbers), np.isnan(numbers[:, has_gaps])]
     for name in names:
         if categories := encodings[name].get("categories"):
             column = fields.column(name)
-            keys = np.where(is_missing(column), "", cells.keys(column))
+            keys = np.where(cells.find_gaps(column), "", cells.keys(column))
             parts.append(
                 pd.Index(list(categories)).get_indexer(keys)[:, None] == np.arange(len(categories))
             )
@@ -100,5 +99,4 @@ def _kind(present: pd.Series) -> str:
     if lists.kind_of(present) != "value":
         return "list"
     # A column of numbers with a typing mistake is still one, and the reader will name the cell.
-    numeric = present.head(1000).astype("str").str.fullmatch(LOOKS_NUMERIC).mean() > 0.5
-    return "number" if numeric else "categories"
+    return "number" if numeric.looks_numeric(present.head(1000)).mean() > 0.5 else "categories"

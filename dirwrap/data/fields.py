@@ -1,20 +1,15 @@
 """A table's values by name: a column if there is one, and otherwise a JMESPath expression."""
 
-import contextlib
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jmespath
-import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells
 from dirwrap.data.header import Header
-
-# What R, pandas, databases and people write for a missing value, as `cells.key` spells it.
-MISSING = frozenset(("na", "n/a", "#n/a", "nan", "<na>", "null", "none", "\\n", "?", "-"))
+from dirwrap.data.values import as_python
 
 
 class Fields(Header):
@@ -46,37 +41,6 @@ class Fields(Header):
     def _roots(self, name: str) -> list[str]:
         """The columns that an expression may read."""
         return [field for field in _parse(name)[1] if Header.__contains__(self, field)]
-
-
-def as_python(cell: object) -> Any:
-    """A cell with its lists and objects as Python's own, though saved as text or as an array."""
-    if isinstance(cell, str):
-        return cells.nested(cell)
-    if isinstance(cell, np.ndarray | tuple):
-        return [
-            as_python(part) for part in (cell.tolist() if isinstance(cell, np.ndarray) else cell)
-        ]
-    if isinstance(cell, dict):
-        return {key: as_python(part) for key, part in cell.items()}
-    return None if pd.api.types.is_scalar(cell) and pd.isna(cell) else cell
-
-
-def is_missing(column: pd.Series) -> np.ndarray:
-    """Whether each cell is empty, or says that it has no value."""
-    if pd.api.types.is_numeric_dtype(column):
-        return np.isnan(column.to_numpy(float, na_value=np.nan))
-    text = column.astype("str").fillna("").str.strip().str.lower()
-    # A merged cell, or a formula that was never worked out, only looks empty.
-    cells.require_readable(column[(text == "").to_numpy(bool)])
-    return text.isin(["", *MISSING]).to_numpy(bool)
-
-
-def numbers_or_nan(frame: pd.DataFrame) -> np.ndarray:
-    """`cells.numbers`, with NaN for a missing value."""
-    with contextlib.suppress(InputError):  # most tables have none, and looking for them is slow
-        return cells.numbers(frame)
-    missing = np.column_stack([is_missing(column) for _, column in frame.items()])
-    return np.where(missing, np.nan, cells.numbers(frame.astype(object).mask(missing, "0")))
 
 
 def _search(expression: str, record: dict[str, Any]) -> Any:

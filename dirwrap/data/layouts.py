@@ -1,6 +1,5 @@
 """How a table lays out the black box's output, as far as its first rows show."""
 
-import contextlib
 import dataclasses
 import itertools
 import re
@@ -13,11 +12,12 @@ import pandas as pd
 
 from dirwrap import _checks
 from dirwrap._checks import InputError
-from dirwrap.data import cells, lists
+from dirwrap.data import cells, lists, numeric
 from dirwrap.data.classes import count_names, distinct
-from dirwrap.data.fields import Fields, as_python, numbers_or_nan
+from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
 from dirwrap.data.schema import Columns
+from dirwrap.data.values import as_python
 
 ANSWER_NAME = re.compile(r"(^|_)(pred|preds|predict|predicted|predictions?|y_?pred|y_?hat)(_|$)")
 NUMBER_NAME = re.compile(r"prob|score|conf|^p$|^p_?1$")
@@ -66,7 +66,7 @@ def find_layout(fields: Fields, columns: Columns, names: Sequence[str]) -> Layou
         column = fields.column(columns.confidence)
         kind = lists.kind_of(column)
         if kind == "numbers" or (
-            kind == "names" and not column.astype("str").str.contains("['\"]").any()
+            kind == "names" and not cells.matches(cells.strings(column), "(?s).*['\"].*").any()
         ):
             return Layout("list", columns)
         if has_answers:
@@ -237,8 +237,10 @@ def _padded(rows: list[list]) -> pd.DataFrame:
 
 
 def _is_fraction(fields: Fields, name: str) -> bool:
-    values = pd.to_numeric(fields.column(name).head(100).astype("str"), errors="coerce")
-    return bool(values.between(0, 1).mean() > 0.5 and (values % 1 > 0).any())
+    values = numeric.parse(fields.columns([name]).head(100))
+    return bool(
+        ((values >= 0) & (values <= 1)).mean() > 0.5 and ((values > 0) & (values < 1)).any()
+    )
 
 
 def _are_probabilities(fields: Fields, names: Sequence[str]) -> bool:
@@ -251,8 +253,4 @@ def _are_probabilities(fields: Fields, names: Sequence[str]) -> bool:
 
 def _sample(frame: pd.DataFrame) -> np.ndarray:
     """The first rows' numbers. A faulty cell is NaN here, and the reader will name it."""
-    frame = frame.head(1000)
-    with contextlib.suppress(InputError):
-        return numbers_or_nan(frame) if frame.size else np.zeros((0, 0))
-    text = frame.astype("str").replace(",", ".", regex=True)
-    return text.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    return numeric.parse(frame.head(1000))

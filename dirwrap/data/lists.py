@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from dirwrap.data import cells
-from dirwrap.data.fields import Fields, as_python
+from dirwrap.data.fields import Fields
 from dirwrap.data.schema import Columns
+from dirwrap.data.values import as_python
 
 
 class Entries(NamedTuple):

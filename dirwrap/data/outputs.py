@@ -116,7 +116,7 @@ def _rows(pieces: Iterator[Piece]) -> tuple[list[str], Iterator[tuple[int, np.nd
 
 
 def _texts(frame: pd.DataFrame) -> np.ndarray:
-    columns = (values.texts(column).fill_null("") for _, column in frame.items())
+    columns = (values.texts(column) for _, column in frame.items())
     return np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns])
 
 

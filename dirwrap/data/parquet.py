@@ -26,7 +26,7 @@ def read(path: Path, rows_at_once: Callable[[int], int]) -> Generator[pd.DataFra
         first = 1
         for batch in file.iter_batches(rows_at_once(len(file.schema))):
             piece = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-            yield values.ordinary(piece.set_axis(piece.index + first))
+            yield values.with_ordinary_dtypes(piece.set_axis(piece.index + first))
             first += len(piece)
 
 
@@ -119,7 +119,7 @@ def _widened(kind: pa.DataType, column: pd.Series) -> pa.DataType:
     """The type that holds both `kind` and the column's values. For a mixture, it is text."""
     if kind == _TEXT or pd.api.types.infer_dtype(column) == "string":
         return _TEXT
-    items = values.plain(column)
+    items = values.to_list(column)
     # Arrow would turn True into 1.0 among numbers, and drop the time of day among dates.
     classes = {type(item) for item in items if item is not None}
     if len(classes) > 1 and not all(
@@ -149,7 +149,7 @@ def _fitting(kind: pa.DataType, column: pd.Series) -> pa.DataType:
     ):
         return _TEXT
     try:
-        pa.array(values.plain(column), kind)
+        pa.array(values.to_list(column), kind)
     except _MISFIT:
         return _TEXT
     return kind
@@ -160,7 +160,7 @@ def _table(piece: pd.DataFrame, kinds: dict[int, pa.DataType]) -> pa.Table:
         if place not in kinds:
             return pa.array(column)
         if kinds[place] != _TEXT:
-            return pa.array(values.plain(column), kinds[place])
+            return pa.array(values.to_list(column), kinds[place])
         return pc.if_else(column.notna().to_numpy(), values.texts(column), None)
 
     arrays = [array(place, column) for place, (_, column) in enumerate(piece.items())]

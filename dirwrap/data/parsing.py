@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import Progress
-from dirwrap.data import cells, features
+from dirwrap.data import cells, features, numeric
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
 from dirwrap.data.schema import Columns, Schema
@@ -98,8 +98,8 @@ def read_order(fields: Fields) -> np.ndarray:
     order = np.zeros(len(fields.frame), np.uint64)
     if ORDER in fields:
         column = fields.column(ORDER)
-        filled = (column.astype("str").fillna("").str.strip() != "").to_numpy()
-        places = cells.numbers(column[filled].to_frame())[:, 0]
+        filled = ~cells.matches(cells.strings(column), r"\s*")
+        places = numeric.read(column[filled].to_frame())[:, 0]
         valid = (places >= 1) & (places < ORDER_END) & (places % 1 == 0)
         cells.require(column[filled], valid, "restore the number that dirwrap next wrote")
         order[filled] = places
@@ -112,8 +112,8 @@ def read_names(fields: Fields, name: str, option: str) -> np.ndarray:
         return np.zeros(len(fields.frame), np.uint64)
     column = fields.column(name, f"add it, or name another with {option}")
     cells.require_readable(column)
-    codes, distinct = pd.factorize(column.astype("str").fillna(""))
-    return hash_names(map(cells.unescaped, distinct.tolist()))[codes]
+    codes, distinct = cells.distinct_strings(column)
+    return hash_names(map(cells.text, distinct))[codes]
 
 
 def read_features(piece: Piece, schema: Schema, progress: Progress = iter) -> np.ndarray:
@@ -131,4 +131,4 @@ def read_features(piece: Piece, schema: Schema, progress: Progress = iter) -> np
     if piece.embeddings is not None:
         return as_features("embeddings", piece.embeddings)
     columns = fields.columns(schema.features, "add it, or give --embeddings FILE.npy")
-    return as_features("the features", cells.numbers(columns))
+    return as_features("the features", numeric.read(columns))

@@ -115,7 +115,7 @@ def write_document(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str)
 def _objects(pieces: Iterable[pd.DataFrame]) -> Iterator[str]:
     for piece in pieces:
         names = list(map(values.as_text, piece.columns))
-        for row in zip(*(values.plain(column) for _, column in piece.items()), strict=True):
+        for row in zip(*(values.to_list(column) for _, column in piece.items()), strict=True):
             text = values.as_json(dict(zip(names, row, strict=True)))
             # Half of an emoji, left where an answer was cut short, can only be escaped.
             yield text.encode(errors="backslashreplace").decode()

@@ -71,7 +71,7 @@ class Source(NamedTuple):
     def sheet(self, is_header: Callable[[str], bool]) -> Sheet:
         """The rows, without their embeddings."""
         if self.path is None:
-            return Sheet(values.ordinary(piece) for piece in slices(self.origin))
+            return Sheet(values.with_ordinary_dtypes(piece) for piece in slices(self.origin))
         if self.is_archive:
             return Sheet(slices(archives.read_frame(self.path)), complete=False)
         return read_sheet(self.path, is_header, encoding=self.encoding)

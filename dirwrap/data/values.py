@@ -1,24 +1,53 @@
-"""The value of any cell as Python holds it, and as text that loses none of it."""
+"""Convert the cells of any pandas column to Python's values, or to text that loses nothing.
 
+The rest of the package converts cells only through this module. `Series.astype("str")` is no
+substitute: pandas 2 turns a missing value into the text "nan", while pandas 3 keeps it missing.
+"""
+
+import ast
+import contextlib
 import json
 import re
 import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+TEXT = pa.large_string()
 _NESTED = (list, tuple, dict, np.ndarray)
-_VIEW = re.compile(r"(string|binary|list)_view")
+_VIEW_TYPE = re.compile(r"(string|binary|list)_view")
 
 
 def is_missing(value: object) -> bool:
+    """Whether a value is `None`, NaN, or one of pandas' markers for a missing value."""
     return pd.api.types.is_scalar(value) and pd.isna(value)
 
 
+def as_python(cell: object) -> Any:
+    """A cell as lists, dicts and scalars, even if it was saved as an array or as their text."""
+    if isinstance(cell, str):
+        if cell.lstrip().startswith(("[", "{")):
+            # Most programs write a list as JSON, but pandas writes it in Python's own syntax.
+            for parse in json.loads, ast.literal_eval:
+                with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                    return parse(cell.strip())
+        return cell
+    if isinstance(cell, np.ndarray):
+        return list(map(as_python, cell.tolist()))
+    if isinstance(cell, tuple):
+        return list(map(as_python, cell))
+    if isinstance(cell, dict):
+        return {key: as_python(part) for key, part in cell.items()}
+    return None if is_missing(cell) else cell
+
+
 def as_text(value: object) -> str:
-    """A list or a dict as JSON, bytes as the text that they spell or in hex, and nothing as ""."""
+    """A value as text. A list or a dict becomes JSON, and a missing value becomes ""."""
     if isinstance(value, str):
         return value
     if isinstance(value, _NESTED):
@@ -29,7 +58,7 @@ def as_text(value: object) -> str:
 
 
 def as_json(value: object, *, separators: tuple[str, str] | None = None) -> str:
-    """JSON, with text for any value that JSON has no type for."""
+    """A value as JSON. Any part for which JSON has no type, such as a date, becomes a string."""
     try:
         return json.dumps(value, ensure_ascii=False, separators=separators, default=_for_json)
     except TypeError:
@@ -52,80 +81,129 @@ def _with_text_keys(value: object) -> object:
 
 
 def _bytes_as_text(value: bytes) -> str:
-    # Some tools store their text as bytes. Text that looks like hex is itself written in hex, so
-    # that no two values share a spelling.
+    # Some tools store text as bytes, so printable bytes are decoded and others are written in hex.
+    # Text that begins with "0x" is written in hex too, so that no two values share a spelling.
     text = value.decode(errors="surrogateescape")
     is_text = "".join(text.split()).isprintable() and not text.startswith("0x")
     return text if is_text else "0x" + value.hex()
 
 
-def plain(column: pd.Series) -> list:
-    """Python's own values, with `None` for a missing one."""
+def to_list(column: pd.Series) -> list:
+    """A column's values as Python objects, with `None` for each missing value."""
     if isinstance(column.dtype, pd.ArrowDtype):
         array = pa.array(column)
         if column.dtype.kind == "f":
             array = array.cast(pa.float64())
             array = pc.if_else(pc.is_nan(array), None, array)
         return array.to_pylist()
-    return column.astype(object).where(column.notna(), None).tolist()
+    return np.where(column.isna(), None, column.astype(object).to_numpy()).tolist()
 
 
 def texts(column: pd.Series) -> pa.Array:
-    """`as_text` of a whole column, with nulls or "" for the missing values."""
+    """`as_text` of every cell in a column, computed by Arrow where the column's type allows."""
     dtype = column.dtype
-    if isinstance(dtype, pd.StringDtype) or dtype.kind in "iuf":
-        # Arrow prints numbers far faster than pandas, and gives a float32 no false digits.
-        return _whole(pa.array(column)).cast(pa.large_string())
-    if is_number_lists(dtype) and (lists := _finite_lists(_whole(pa.array(column)))) is not None:
-        return lists
-    if dtype.kind in "bmM":
-        return _whole(pa.array(column.astype("str"))).cast(pa.large_string())
-    if pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(column) == "string":
-        return pa.array(column, pa.large_string())
-    return pa.array(map(as_text, plain(column)), pa.large_string())
+    if dtype.kind == "f":
+        text = _float_texts(_to_arrow(column))
+    elif dtype.kind in "iuU" or isinstance(dtype, pd.StringDtype):
+        text = _to_arrow(column).cast(TEXT)
+    elif dtype.kind == "b":
+        text = pc.if_else(_to_arrow(column), pa.scalar("True", TEXT), pa.scalar("False", TEXT))
+    elif dtype.kind in "mM":
+        text = _to_arrow(column.astype("string")).cast(TEXT)
+    elif isinstance(dtype, pd.CategoricalDtype):
+        codes = column.cat.codes.to_numpy()
+        text = texts(dtype.categories.to_series()).take(pa.array(codes, mask=codes < 0))
+    elif is_number_lists(dtype) and _all_finite(lists := _to_arrow(column)):
+        opening, comma, closing, nothing = pa.array(["[", ",", "]", ""], TEXT)
+        joined = pc.binary_join(lists.cast(pa.large_list(TEXT)), comma)
+        text = pc.binary_join_element_wise(opening, joined, closing, nothing)
+    elif pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(column) == "string":
+        text = pa.array(column, TEXT)
+    else:
+        text = pa.array(map(as_text, to_list(column)), TEXT)
+    return text.fill_null("") if text.null_count else text
+
+
+def _float_texts(floats: pa.Array) -> pa.Array:
+    """The shortest text that gives each number back in its own precision, or null for NaN."""
+    text, numbers = floats.cast(TEXT), floats.to_numpy(zero_copy_only=False).astype(float)
+    # Arrow writes an exponent from 1e10 up, which would disguise an id that is stored as a float.
+    is_id = (np.abs(numbers) >= 1e10) & (np.abs(numbers) < 2**53) & (numbers == np.rint(numbers))
+    if floats.type == pa.float64() and is_id.any():
+        whole = pa.array(numbers[is_id].astype(np.int64))
+        text = pc.replace_with_mask(text, is_id, whole.cast(TEXT))
+    return pc.if_else(is_nan, None, text) if (is_nan := np.isnan(numbers)).any() else text
 
 
 def is_number_lists(dtype: object) -> bool:
-    """Whether a column holds Arrow's lists of numbers, as Parquet's embeddings do."""
+    """Whether a dtype is Arrow's list of numbers, which a Parquet column of embeddings has."""
     kind = getattr(dtype, "pyarrow_dtype", None)
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
         pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)
     )
 
 
-def _finite_lists(lists: pa.Array) -> pa.Array | None:
-    """Lists of numbers as JSON, unless one holds a value that Arrow spells otherwise than JSON."""
-    if not pc.all(pc.is_finite(lists.flatten()), skip_nulls=False).as_py():
-        return None
-    opening, comma, closing, nothing = pa.array(["[", ",", "]", ""], pa.large_string())
-    joined = pc.binary_join(lists.cast(pa.large_list(pa.large_string())), comma)
-    return pc.binary_join_element_wise(opening, joined, closing, nothing)
+def _all_finite(lists: pa.Array) -> bool:
+    """Whether Arrow's text for these lists is JSON. It spells NaN and infinity differently."""
+    return bool(pc.all(pc.is_finite(lists.flatten()), skip_nulls=False).as_py())
 
 
-def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _to_arrow(column: pd.Series) -> pa.Array:
+    array = pa.array(column)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
+def stacked(frame: pd.DataFrame) -> Iterator[tuple[list[int], pd.Series]]:
+    """For each dtype, the positions of the columns that have it, and those columns end to end.
+
+    A pandas operation has a fixed cost, so one long column is far quicker than thousands of short.
+    """
+    alike = defaultdict(list)
+    for position, dtype in enumerate(frame.dtypes):
+        # Dates are kept apart, because pandas chooses one format for a whole column of them.
+        alike[position if dtype.kind in "mM" else dtype].append(position)
+    for dtype, positions in alike.items():
+        block = frame if len(alike) == 1 else frame.iloc[:, positions]
+        if isinstance(dtype, np.dtype):
+            yield positions, pd.Series(block.to_numpy().ravel("F"), dtype=dtype, copy=False)
+        else:
+            yield positions, pd.concat([column for _, column in block.items()], ignore_index=True)
+
+
+def map_cells(
+    function: Callable[[pd.Series], np.ndarray], frame: pd.DataFrame, dtype: type
+) -> np.ndarray:
+    """Apply a function that gives one result for each cell of a column to a whole frame."""
+    results: np.ndarray = np.empty(frame.shape[::-1], dtype)
+    for positions, cells in stacked(frame):
+        results[positions] = function(cells).reshape(len(positions), len(frame))
+    return results.T
+
+
 def decoded(column: pd.Series) -> pd.Series:
-    """Text in place of bytes or UUIDs, which pandas cannot compare with names. Others are kept."""
+    """A column of bytes or UUIDs as text, so that it can be compared with names. Others stay."""
     first = next(iter(column.dropna().head(1)), None) if column.dtype.kind in "OSV" else None
     if not isinstance(first, bytes | uuid.UUID):
         return column
-    return pd.Series(texts(column), column.index, "str", column.name)
+    return pd.Series(texts(column).to_pylist(), column.index, object, column.name)
 
 
-def ordinary(frame: pd.DataFrame) -> pd.DataFrame:
-    """The same values, without Arrow's view types, on which pandas fails, or sparse columns."""
+def with_ordinary_dtypes(frame: pd.DataFrame) -> pd.DataFrame:
+    """The same values without sparse columns or Arrow's view types, on which pandas fails."""
+    awkward = {
+        dtype
+        for dtype in set(frame.dtypes)
+        if isinstance(dtype, pd.SparseDtype) or _VIEW_TYPE.search(str(dtype))
+    }
+    if not awkward:
+        return frame
+    frame = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
-        if isinstance(dtype, pd.SparseDtype):
-            column = frame.iloc[:, position].sparse.to_dense()
-        elif isinstance(dtype, pd.ArrowDtype) and _VIEW.search(str(dtype)):
-            array = pa.array(plain(frame.iloc[:, position]), _without_views(dtype.pyarrow_dtype))
-            column = pd.arrays.ArrowExtensionArray(array)
-        else:
-            continue
-        frame = frame.copy(deep=False)
-        frame.isetitem(position, column)
+        if dtype in awkward and isinstance(dtype, pd.SparseDtype):
+            frame.isetitem(position, frame.iloc[:, position].sparse.to_dense())
+        elif dtype in awkward:
+            array = pa.array(to_list(frame.iloc[:, position]), _without_views(dtype.pyarrow_dtype))
+            frame.isetitem(position, pd.arrays.ArrowExtensionArray(array))
     return frame
 
 
@@ -136,5 +214,4 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
         return pa.map_(_without_views(kind.key_type), _without_views(kind.item_type))
     if hasattr(kind, "value_field"):
         return pa.large_list(_without_views(kind.value_type))
-    views = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
-    return views.get(str(kind), kind)
+    return {"string_view": TEXT, "binary_view": pa.large_binary()}.get(str(kind), kind)

@@ -188,7 +188,7 @@ def write(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
 
 def _plain(column: pd.Series) -> list:
     if not values.is_number_lists(column.dtype):
-        return values.plain(column)
+        return values.to_list(column)
     # Arrow gives a float32 its shortest text. A list that is still too long is left to be rounded.
     texts = values.texts(column).to_pylist()
     return [

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dirwrap import InputError
-from dirwrap.data import cells
+from dirwrap.data import cells, numeric
 from dirwrap.data.discovery import discover
 from dirwrap.data.feature_choice import with_features
 from dirwrap.data.schema import Columns
@@ -197,5 +197,5 @@ def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
     path = tmp_path_factory.mktemp("table") / f"table{suffix}"
     write_table(path, [pd.DataFrame(rows, columns=["text", "emb_0"])])
     frame = pd.concat(read_sheet(path, Columns().is_header).pieces)
-    texts, numbers = map(cells.text, frame["text"]), cells.numbers(frame[["emb_0"]])[:, 0]
+    texts, numbers = map(cells.text, frame["text"]), numeric.read(frame[["emb_0"]])[:, 0]
     assert list(zip(texts, numbers, strict=True)) == rows

@@ -16,7 +16,7 @@ import pytest
 
 import dirwrap
 from dirwrap import InputError
-from dirwrap.data import cells
+from dirwrap.data import cells, numeric, values
 from dirwrap.data.formats import TABLE_SUFFIXES
 from dirwrap.data.header import Header
 from dirwrap.data.schema import Columns
@@ -43,7 +43,7 @@ def test_a_long_list_of_numbers_reads_back(tmp_path, source, suffix, dtype):
     origin = frame = pd.DataFrame({"label": "a", "embedding": list(x)})
     if source != "DataFrame":
         write_table(origin := tmp_path / source, [frame])
-    back = cells.numbers(copied(origin, tmp_path / f"out{suffix}")[["embedding"]]).astype(dtype)
+    back = numeric.read(copied(origin, tmp_path / f"out{suffix}")[["embedding"]]).astype(dtype)
     np.testing.assert_array_equal(back[0], x[0])
     # Only the second list is too long for Excel with all its digits.
     np.testing.assert_allclose(back[1], x[1], rtol=1e-14 if suffix == ".xlsx" else 0)
@@ -59,7 +59,7 @@ def test_a_long_list_of_numbers_reads_back(tmp_path, source, suffix, dtype):
 )
 def test_a_faulty_list_in_text_is_named(last, message):
     with pytest.raises(InputError, match=f"In row 1, {message}"):
-        cells.numbers(pd.DataFrame({"embedding": ["[0, 1]", last]}))
+        numeric.read(pd.DataFrame({"embedding": ["[0, 1]", last]}))
 
 
 @pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
@@ -68,7 +68,7 @@ def test_nested_json_survives(tmp_path, suffix):
     lines = (json.dumps({"label": "a", "answer": answer}) for answer in answers)
     (tmp_path / "in.jsonl").write_text("\n".join(lines))
     back = copied(tmp_path / "in.jsonl", tmp_path / f"out{suffix}")
-    assert list(map(cells.nested, back.answer)) == answers
+    assert list(map(values.as_python, back.answer)) == answers
 
 
 @pytest.mark.parametrize(
