@@ -115,7 +115,7 @@ def matches(texts: pa.Array, pattern: str) -> np.ndarray:
 
 def find_gaps(column: pd.Series) -> np.ndarray:
     """Whether each cell is empty, or holds a word such as `NA` that means "no value"."""
-    if pd.api.types.is_numeric_dtype(column):
+    if column.dtype.kind in "biuf":
         return np.isnan(column.to_numpy(float, na_value=np.nan))
     words = pc.utf8_lower(pc.utf8_trim_whitespace(strings(column)))
     # A merged cell, or a formula that was never calculated, only looks empty.
@@ -126,7 +126,7 @@ def find_gaps(column: pd.Series) -> np.ndarray:
 def require_readable(column: pd.Series) -> None:
     """Refuse a spreadsheet's error such as `#REF!`, a merged cell, or a formula with no value."""
     faulty = matches(pc.utf8_trim_whitespace(strings(column)), _SPREADSHEET_ERROR)
-    if pd.api.types.is_object_dtype(column):
+    if column.dtype == object:
         faulty = faulty | np.array([isinstance(cell, Unreadable) for cell in column.tolist()], bool)
     require(column, ~faulty, ERROR_REMEDY)
 

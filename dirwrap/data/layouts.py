@@ -237,10 +237,8 @@ def _padded(rows: list[list]) -> pd.DataFrame:
 
 
 def _is_fraction(fields: Fields, name: str) -> bool:
-    values = numeric.parse(fields.columns([name]).head(100))
-    return bool(
-        ((values >= 0) & (values <= 1)).mean() > 0.5 and ((values > 0) & (values < 1)).any()
-    )
+    values = np.nan_to_num(numeric.parse(fields.columns([name]).head(100)), nan=-1)
+    return bool(np.mean((values >= 0) & (values <= 1)) > 0.5 and (values % 1 > 0).any())
 
 
 def _are_probabilities(fields: Fields, names: Sequence[str]) -> bool:

@@ -89,7 +89,7 @@ def _parse_typed(text: pa.Array) -> np.ndarray:
 
 def _holds_lists(column: pd.Series) -> bool:
     """Whether the first cell that is not empty is a list, or the text of one."""
-    if pd.api.types.is_numeric_dtype(column):
+    if column.dtype.kind in "biuf":
         return False
     found = (cell for cell in map(values.as_python, column) if cell is not None)
     return isinstance(next((cell for cell in found if str(cell).strip()), None), list)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -112,7 +113,7 @@ def _is_untyped(dtype: object) -> bool:
     """Whether Parquet has no type for a column, as for the intervals that `pandas.cut` gives."""
     if isinstance(dtype, pd.CategoricalDtype):
         return dtype.categories.inferred_type not in ("string", "integer")
-    return pd.api.types.is_object_dtype(dtype) or pd.api.types.is_complex_dtype(dtype)
+    return isinstance(dtype, np.dtype) and dtype.kind in "Oc"
 
 
 def _widened(kind: pa.DataType, column: pd.Series) -> pa.DataType:

@@ -108,7 +108,7 @@ def texts(column: pd.Series) -> pa.Array:
         text = _to_arrow(column).cast(TEXT)
     elif dtype.kind == "b":
         text = pc.if_else(_to_arrow(column), pa.scalar("True", TEXT), pa.scalar("False", TEXT))
-    elif dtype.kind in "mM":
+    elif dtype.kind in "mM" and not isinstance(dtype, pd.ArrowDtype):
         text = _to_arrow(column.astype("string")).cast(TEXT)
     elif isinstance(dtype, pd.CategoricalDtype):
         codes = column.cat.codes.to_numpy()
@@ -117,7 +117,7 @@ def texts(column: pd.Series) -> pa.Array:
         opening, comma, closing, nothing = pa.array(["[", ",", "]", ""], TEXT)
         joined = pc.binary_join(lists.cast(pa.large_list(TEXT)), comma)
         text = pc.binary_join_element_wise(opening, joined, closing, nothing)
-    elif pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(column) == "string":
+    elif dtype == np.object_ and pd.api.types.infer_dtype(column) == "string":
         text = pa.array(column, TEXT)
     else:
         text = pa.array(map(as_text, to_list(column)), TEXT)

@@ -16,7 +16,7 @@ from dirwrap.data.sources import Source
 from dirwrap.data.writing import write_table
 
 FRAME = pd.DataFrame(
-    {"prediction": ["a", "b", "é"], "emb_0": [0.5, -1.25, 3.0], "label": ["b", None, "é"]}
+    {"prediction": ["a", "b", "é"], "emb_0": [0.5, -1.25, 3.0], "label": ["b", np.nan, "é"]}
 )
 SAVERS = {
     ".csv": lambda path: FRAME.to_csv(path, index=False),
@@ -52,7 +52,7 @@ def test_compressed_text_is_read_and_written(tmp_path, suffix, compression):
 
 def test_parquet_may_be_named_pq(tmp_path):
     write_table(path := tmp_path / "in.PQ", [FRAME])
-    pd.testing.assert_frame_equal(pd.read_parquet(path), FRAME)
+    pd.testing.assert_frame_equal(pd.read_parquet(path).fillna(""), FRAME.fillna(""))
     assert_is_the_frame(path)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dirwrap import InputError
+from dirwrap import InputError, Table, read_table
 from dirwrap.data import cells, numeric
 from dirwrap.data.discovery import discover
 from dirwrap.data.feature_choice import with_features
@@ -199,3 +199,19 @@ def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
     frame = pd.concat(read_sheet(path, Columns().is_header).pieces)
     texts, numbers = map(cells.text, frame["text"]), numeric.read(frame[["emb_0"]])[:, 0]
     assert list(zip(texts, numbers, strict=True)) == rows
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category", "large_string[pyarrow]"])
+def test_a_missing_value_is_no_name_in_any_dtype(dtype):
+    column = pd.Series(["a", None, "nan"], dtype=object).astype(dtype)
+    assert cells.spelt(column).tolist() == ["a", "", "nan"]
+
+
+def test_an_id_that_gaps_made_a_float_keeps_its_digits():
+    ids = pd.Series([12345678901, None, 7], dtype=float)
+    assert cells.spelt(ids).tolist() == ["12345678901", "", "7"]
+
+
+def test_half_an_emoji_in_an_answer_is_no_class():
+    frame = pd.DataFrame({"prediction": ["a", "b", "a \ud83d"]}, dtype=object)
+    assert read_table(Table(frame, classes="ab")).answers.tolist() == [0, 1, -1]

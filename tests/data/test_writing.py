@@ -108,11 +108,21 @@ TYPED = {
 }
 
 
+def save_parquet(table, path):
+    try:
+        pq.write_table(table, path)
+    except pa.ArrowNotImplementedError:  # Older releases of pyarrow cannot write view types.
+        views = [field.name for field in table.schema if "view" in str(field.type)]
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        columns |= table.select(views).to_pydict()
+        pq.write_table(pa.table(columns), path)
+
+
 @pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
 @pytest.mark.parametrize("source", ["file", "arrow", "objects"])
 def test_columns_of_any_type_survive(tmp_path, source, suffix):
     table = pa.table({name: array for name, (array, _) in TYPED.items()})
-    pq.write_table(table, tmp_path / "in.parquet")
+    save_parquet(table, tmp_path / "in.parquet")
     origin = {
         "file": tmp_path / "in.parquet",
         "arrow": table.to_pandas(types_mapper=pd.ArrowDtype),
@@ -122,13 +132,19 @@ def test_columns_of_any_type_survive(tmp_path, source, suffix):
     for name, (_, text) in TYPED.items():
         assert list(map(cells.text, back.column(name))) == [text, "b" * (name == "label")]
     if suffix == ".parquet":
-        assert pq.read_table(tmp_path / "out.parquet").to_pylist() == table.to_pylist()
+        expected = table.to_pydict()
+        if source == "objects":
+            try:
+                pa.array([ID])
+            except pa.ArrowInvalid:  # Older releases of pyarrow have no type for Python's UUIDs.
+                expected["uuid"] = [str(ID), None]
+        assert pq.read_table(tmp_path / "out.parquet").to_pydict() == expected
 
 
 @pytest.mark.parametrize("name", ["uuid", "binary", "view"])
 def test_such_a_column_may_name_the_rows(tmp_path, key, name):
     table = pa.table({"id": TYPED[name][0], "prediction": ["a", "b"]})
-    pq.write_table(table, path := tmp_path / "in.parquet")
+    save_parquet(table, path := tmp_path / "in.parquet")
     for _ in range(2):
         named = dirwrap.Table(path, id="id")
         dirwrap.choose_rows(key, named, 1, strategy="uniform", output=tmp_path / "out.csv")
