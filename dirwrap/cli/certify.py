@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from dirwrap.cli import NO_PROMISE, arguments, console, showing
+from dirwrap.data.destinations import check_model_output
 from dirwrap.data.header import listing
 from dirwrap.data.model_file import load, save
-from dirwrap.data.outputs import check_model_output
 from dirwrap.decisions.certification import Certification
 from dirwrap.decisions.strata import fewest_rows
 from dirwrap.decisions.thresholds import Certificate

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from dirwrap.cli import arguments, certify, console
+from dirwrap.data.destinations import check_model_output
 from dirwrap.data.model_file import save
-from dirwrap.data.outputs import check_model_output
 from dirwrap.workflows.fitting import Fit, fit_table
 
 

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from dirwrap.cli import arguments, console
+from dirwrap.data.destinations import check_output
 from dirwrap.data.model_file import load
-from dirwrap.data.outputs import check_output
 from dirwrap.workflows.scoring import score_table
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import dirwrap
 from dirwrap.cli import arguments, console
-from dirwrap.data.outputs import check_page_output
+from dirwrap.data.destinations import check_page_output
 from dirwrap.decisions.strata import Acceptance
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import advice, cells, evidence, layouts, lists, numeric, values
+from dirwrap.data import cells, numeric, values
 from dirwrap.data.classes import (
     Pairs,
     check_missing_labels,
@@ -23,7 +23,8 @@ from dirwrap.data.classes import (
 )
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
-from dirwrap.data.layouts import Layout
+from dirwrap.data.layouts import advice, detection, evidence, lists
+from dirwrap.data.layouts.detection import Layout
 from dirwrap.data.parsing import class_numbers, label_column
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns, Schema
@@ -54,12 +55,14 @@ def discover(
         if cutoff is not None:
             columns = dataclasses.replace(columns, prediction="")
         stated = first.column(columns.prediction) if columns.prediction in first else None
-        numbers = layouts.sample_numbers(first, layout)
-        scale = layouts.check_scale(numbers, layout, scale)
+        numbers = detection.sample_numbers(first, layout)
+        scale = detection.check_scale(numbers, layout, scale)
         if layout.output == "list":
-            seen = [key for key, _ in pairs] or layouts.some_names(first, columns)
+            seen = [key for key, _ in pairs] or detection.some_names(first, columns)
             own = () if pairs else classes
-            layout = layout._replace(box_classes=own or layouts.list_classes(numbers, seen, stated))
+            layout = layout._replace(
+                box_classes=own or detection.list_classes(numbers, seen, stated)
+            )
         rest = () if layout.box_classes and not pairs else (Fields(one.frame) for one in pieces)
         answers, labels = _tally_names(
             itertools.chain([first], rest), layout._replace(columns=columns)
@@ -88,10 +91,10 @@ def _find_layout(
     first: Fields, columns: Columns, scale: str, classes: Sequence[str], pairs: Pairs
 ) -> tuple[Layout, tuple[str, ...]]:
     """The layout, and a note if it leaves numbers unread that seem to be the black box's."""
-    seen = [key for key, _ in pairs] or classes or layouts.some_names(first, columns)
+    seen = [key for key, _ in pairs] or classes or detection.some_names(first, columns)
     try:
-        layout = layouts.find_layout(first, columns, seen)
-    except layouts.NoAnswers as error:
+        layout = detection.find_layout(first, columns, seen)
+    except detection.NoAnswers as error:
         options = advice.suggest(first.frame, columns)
         if options.keys() & {"prediction", "probability"}:
             raise InputError(
@@ -118,7 +121,7 @@ def _checked(first: Fields, columns: Columns, options: dict[str, str]) -> str:
     }
     columns = dataclasses.replace(columns, **named)
     with contextlib.suppress(InputError):
-        layout = layouts.find_layout(first, columns, layouts.some_names(first, columns))
+        layout = detection.find_layout(first, columns, detection.some_names(first, columns))
         if layout.output in ("probabilities", "list"):
             return advice.spell(named)
     return advice.spell(options)
@@ -184,9 +187,9 @@ def _positive(
             "--positive, or use --confidence if it is the predicted class's."
         )
     chances = numbers[:, 0] if numbers.size else np.zeros(0)
-    cut = None if stated is None else layouts.cut_class(chances, stated)
+    cut = None if stated is None else detection.cut_class(chances, stated)
     if given is None:
-        if found := layouts.positive_class(classes, cut):
+        if found := detection.positive_class(classes, cut):
             return found
         raise InputError(
             f"The probability may be of either of {listing(classes)}; say which with --positive."
@@ -201,7 +204,7 @@ def _positive(
 
 
 def _refuse_a_fixed_class(columns: Columns, numbers: np.ndarray, stated: pd.Series) -> None:
-    if (numbers < 0.495).any() and (above := layouts.cut_class(numbers[:, 0], stated)):
+    if (numbers < 0.495).any() and (above := detection.cut_class(numbers[:, 0], stated)):
         remedy = advice.spell({"probability": columns.confidence, "positive": above})
         raise InputError(
             f"{columns.confidence} is always the probability of {above!r}; use {remedy}"
@@ -239,7 +242,7 @@ def _with_stated_answers(first: Fields, schema: Schema, stated: pd.Series | None
             )
         return dataclasses.replace(schema, needs_prediction=_differs(first, by_numbers, theirs))
     for name in map(str, first.frame.columns if columns.prediction else ()):
-        if layouts.ANSWER_NAME.search(cells.key(name)) and not columns.has_role(name):
+        if detection.ANSWER_NAME.search(cells.key(name)) and not columns.has_role(name):
             theirs = class_numbers(first.column(name), schema.box_classes, answers=True)
             if (
                 np.mean(theirs >= 0) > 0.9

@@ -16,7 +16,7 @@ from dirwrap.data.sources import Piece, Source
 from dirwrap.data.text import DEFAULT_MODEL, pin_encoder
 
 
-def with_features(reader: Reader, *, names: Sequence[str], encoder: str | None) -> Reader:
+def choose_features(reader: Reader, *, names: Sequence[str], encoder: str | None) -> Reader:
     """Choose the features: those asked for, or else embeddings, or else text, or else none."""
     source, schema, *_ = reader
     if cells.key(schema.columns.label) in map(cells.key, names):
@@ -48,7 +48,7 @@ def beside(reader: Reader) -> Source:
     first = next(reader.each(lambda piece: piece))
     named = schema.features and schema.features[0] in Fields(first.frame)
     own = named or _embedding_columns(first, schema.columns)
-    return source if own else source._replace(embeddings=sibling)
+    return source if own else dataclasses.replace(source, embeddings=sibling)
 
 
 def describe(reader: Reader) -> str | None:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells, lists, numeric
+from dirwrap.data import cells, numeric
 from dirwrap.data.fields import Fields
+from dirwrap.data.layouts import lists
 
 _MOST_CATEGORIES = 256
 _ROWS_FOR_A_MEDIAN = 100_000

@@ -7,9 +7,9 @@ import numpy as np
 
 from dirwrap._checks import InputError, Progress
 from dirwrap.data import parsing
-from dirwrap.data.evidence import read_output
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
+from dirwrap.data.layouts.evidence import read_output
 from dirwrap.data.schema import Schema
 from dirwrap.data.sources import Piece, Source
 from dirwrap.rows.batch import Batch, join, take

@@ -1,14 +1,15 @@
-"""Open DATA, a file or a DataFrame, as pieces of a table with any embeddings that lie beside it."""
+"""Read a file or a DataFrame in pieces, together with any embeddings that belong to its rows."""
 
 import contextlib
 import csv
+import dataclasses
 import functools
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
@@ -16,9 +17,12 @@ import pandas as pd
 
 from dirwrap import _checks
 from dirwrap._checks import InputError
-from dirwrap.data import archives, formats, values
-from dirwrap.data.sheets import Sheet, read_sheet, slices
+from dirwrap._names import first_line
+from dirwrap.data import formats
+from dirwrap.data.formats import archives, reading
+from dirwrap.data.formats.reading import IsHeader, OpenTable
 
+# What the libraries raise for a damaged file.
 _DAMAGE = (
     *(ValueError, KeyError, EOFError, RecursionError, ParseError, csv.Error),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
@@ -26,22 +30,33 @@ _DAMAGE = (
 
 
 class Piece(NamedTuple):
-    """Consecutive rows of DATA."""
+    """Consecutive rows of a table, and their embeddings if those are stored apart from it."""
 
     frame: pd.DataFrame
     embeddings: np.ndarray | None
 
     def among(self, mask: np.ndarray) -> "Piece":
-        """Some of the rows."""
+        """The rows for which `mask` is true."""
+        if mask.all():
+            return self
         return Piece(self.frame[mask], None if self.embeddings is None else self.embeddings[mask])
 
 
-class Source(NamedTuple):
-    """A file of data or a DataFrame, and how to open it."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """A table's file or DataFrame. It is opened once, so use a new `Source` after the file changes.
+
+    Attributes:
+        origin: The path or the DataFrame.
+        encoding: The encoding of a text file.
+        embeddings: An array with a row for each of the table's, or the path of its `.npy`.
+    """
 
     origin: Path | pd.DataFrame
     encoding: str = "utf-8"
     embeddings: Path | np.ndarray | None = None
+    # `dataclasses.replace` hands this on, so that naming other embeddings reads nothing again.
+    _opened: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def path(self) -> Path | None:
@@ -49,12 +64,12 @@ class Source(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What a message calls it."""
+        """What an error message calls the source."""
         return str(self.path or "The DataFrame")
 
     @property
     def title(self) -> str:
-        """What a report calls it, which gives away no folder."""
+        """What a report calls the source. Reports are shared, so this leaves out the folder."""
         return "a DataFrame" if self.path is None else self.path.name
 
     @property
@@ -63,34 +78,34 @@ class Source(NamedTuple):
 
     @property
     def sibling(self) -> Path | None:
-        """Where a table's embeddings lie by default."""
+        """The default file of embeddings, such as `reviews.npy` for `reviews.csv`."""
         if self.path is None or self.is_archive:
             return None
         return formats.unpacked_name(self.path).with_suffix(".npy")
 
-    def sheet(self, is_header: Callable[[str], bool]) -> Sheet:
-        """The rows, without their embeddings."""
-        if self.path is None:
-            return Sheet(values.with_ordinary_dtypes(piece) for piece in slices(self.origin))
-        if self.is_archive:
-            return Sheet(slices(archives.read_frame(self.path)), complete=False)
-        return read_sheet(self.path, is_header, encoding=self.encoding)
+    def open(self, is_header: IsHeader) -> OpenTable:
+        """The table without its embeddings. The first call's `is_header` finds its header row."""
+        if "table" not in self._opened:
+            if self.path is None:
+                table = reading.open_frame(self.origin)
+            elif self.is_archive:
+                table = reading.open_frame(archives.read_frame(self.path), complete=False)
+            else:
+                table = reading.open_file(self.path, is_header, encoding=self.encoding)
+            self._opened["table"] = table
+        return self._opened["table"]
 
-    def pieces(self, is_header: Callable[[str], bool]) -> Generator[Piece, None, None]:
-        """The rows, a few thousand at a time. There is at least one."""
-        with (
-            self.naming_errors(),
-            contextlib.closing(self.sheet(is_header).pieces) as frames,
-            self._embeddings() as beside,
-        ):
-            total = 0
+    def pieces(self, is_header: IsHeader) -> Generator[Piece, None, None]:
+        """The rows, a few thousand at a time. A table without rows is refused."""
+        with self.naming_errors(), contextlib.closing(self.open(is_header).frames()) as frames:
+            total, embeddings = 0, self._embeddings()
             for frame in frames:
                 if len(frame):
                     total += len(frame)
-                    yield Piece(frame, _cut(beside, total - len(frame), total))
+                    yield Piece(frame, _read_rows(embeddings, total - len(frame), total))
             if not total:
                 raise InputError("It has no rows; give a header and at least one row.")
-            if beside is not None and (length := len(beside())) != total:
+            if embeddings is not None and (length := len(embeddings())) != total:
                 raise InputError(f"It has {total} rows but {length} embeddings; give one a row.")
 
     @contextlib.contextmanager
@@ -107,25 +122,26 @@ class Source(NamedTuple):
                 "--encoding cp1252 or --encoding utf-16."
             ) from None
         except (OSError, *_DAMAGE) as error:
-            # Libraries report damage as an OSError too, but only the system's own has a number.
+            # An OSError with a number comes from the system, such as a missing file. One
+            # without comes from a library, and means that the file is damaged.
             if isinstance(error, OSError) and error.errno:
                 raise
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise InputError(f"{self.name}: It cannot be read ({cause}); save it again.") from error
 
-    @contextlib.contextmanager
-    def _embeddings(self) -> Iterator[Callable[[], np.ndarray] | None]:
-        """A function that gives all the embeddings, without reading those that are in a file."""
+    def _embeddings(self) -> Callable[[], np.ndarray] | None:
+        """A function that returns all the embeddings. Those in a file are only memory-mapped."""
         given = self.embeddings
         if isinstance(given, Path):
-            yield functools.partial(_mapped, given)
-        elif given is not None:
-            yield lambda: given
-        elif self.path is not None and self.is_archive:
-            with archives.unpacked_embeddings(self.path) as mapped:
-                yield mapped and (lambda: _checked(mapped()))
-        else:
-            yield None
+            return functools.partial(_mapped, given)
+        if given is not None:
+            return lambda: given
+        if self.path is None or not self.is_archive:
+            return None
+        if "embeddings" not in self._opened:
+            self._opened["embeddings"] = archives.unpack_embeddings(self.path)
+        mapped = self._opened["embeddings"]
+        return mapped and (lambda: _checked(mapped()))
 
 
 def _mapped(path: Path) -> np.ndarray:
@@ -144,10 +160,12 @@ def _checked(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _cut(embeddings: Callable[[], np.ndarray] | None, start: int, stop: int) -> np.ndarray | None:
+def _read_rows(
+    embeddings: Callable[[], np.ndarray] | None, start: int, stop: int
+) -> np.ndarray | None:
     if embeddings is None:
         return None
-    # Mapping the file anew each time lets go of the pages already read.
+    # Mapping the file again for each piece frees the memory of the rows already read.
     array = embeddings()
     if len(array) < stop:
         raise InputError(f"It has more rows than its {len(array)} embeddings; give one a row.")

@@ -177,7 +177,7 @@ def with_features(reader: Reader, table: Table) -> Reader:
     if len(table.features) and table.encoder:
         raise InputError("Both features and an encoder are named; learn from one of them.")
     names = [table.features] if isinstance(table.features, str) else list(map(str, table.features))
-    reader = feature_choice.with_features(reader, names=names, encoder=table.encoder)
+    reader = feature_choice.choose_features(reader, names=names, encoder=table.encoder)
     width = count_columns(reader.schema.features, reader.schema.encodings or {})
     check_count(reader, width, "features", MAX_FEATURES)
     return reader

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from dirwrap import plots
 from dirwrap._names import printable
 from dirwrap.data.atomic import replacing
-from dirwrap.data.outputs import check_page_output
+from dirwrap.data.destinations import check_page_output
 from dirwrap.workflows.assessing import Assessment
 from dirwrap.workflows.evaluating import Evaluation
 from dirwrap.workflows.monitoring import Monitoring

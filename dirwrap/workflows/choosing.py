@@ -17,7 +17,7 @@ from dirwrap._checks import InputError, Progress
 from dirwrap.assessment import labelling
 from dirwrap.assessment.pool import Pool, host_generator, require_count
 from dirwrap.assessment.selection import Rule, Strategy, Target
-from dirwrap.data import cells, outputs
+from dirwrap.data import cells, destinations
 from dirwrap.data.header import Header
 from dirwrap.data.parsing import CHOSEN_BY, ORDER, next_accuracy_mark
 from dirwrap.data.reader import Reader
@@ -93,7 +93,7 @@ def choose_rows(
     _checks.one_of("target", target, get_args(Target) + get_args(Purpose))
     reader = open_table(table, may_lack_labels=True)
     if output is not None:
-        outputs.check_rows_output(output := Path(output), reader, table.paths())
+        destinations.check_rows_output(output := Path(output), reader, table.paths())
     outline = reader.outline()
     if len(foreign := outline.row_numbers[outline.marks == Mark.FOREIGN]):
         raise InputError(
@@ -133,7 +133,7 @@ def choose_rows(
     if output is None:
         frame = pd.concat(pieces)
     else:
-        outputs.write_rows(output, reader, pieces, guard=True)
+        destinations.write_rows(output, reader, pieces, guard=True)
     leaders, probability = [], None
     if known and rule:
         search = {"target": target, "top": top, "num_classes": pool.num_classes}

@@ -14,7 +14,7 @@ import pyarrow as pa
 from jax import Array
 
 from dirwrap._checks import InputError, Progress
-from dirwrap.data import cells, extras, feature_choice, outputs
+from dirwrap.data import cells, destinations, extras, feature_choice
 from dirwrap.data.sources import Piece
 from dirwrap.data.table import Origin, TableLike, as_table, open_for
 from dirwrap.decisions.deciding import Rulings, column_of, rule
@@ -124,11 +124,13 @@ def score_table(
     if output is None:
         frame = pd.concat(scored())
     else:
-        outputs.check_rows_output(output := Path(output), reader, table.paths())
-        outputs.check_output(output, [Path(cost)] if isinstance(cost, str | os.PathLike) else [])
+        destinations.check_rows_output(output := Path(output), reader, table.paths())
+        destinations.check_output(
+            output, [Path(cost)] if isinstance(cost, str | os.PathLike) else []
+        )
         # An earlier day's decisions may go, but not a table in which someone is labelling.
-        guard = outputs.holds_marks(output, reader, unless="uncertainty")
-        outputs.write_rows(output, reader, scored(), guard=guard)
+        guard = destinations.holds_marks(output, reader, unless="uncertainty")
+        destinations.write_rows(output, reader, scored(), guard=guard)
     means = {
         name: totals[name] / totals["rows"]
         for name in ("expected_cost", "set_size")

@@ -10,7 +10,7 @@ import pytest
 
 import dirwrap
 from dirwrap.cli import main
-from dirwrap.data import sheets
+from dirwrap.data.formats import reading
 from tests.problems import blind_spot
 
 
@@ -45,7 +45,7 @@ def test_arrays_score_as_they_do_in_python(run, read):
 
 
 def test_score_keeps_the_rows_and_adds_decisions(run, read, make_table, model, monkeypatch):
-    monkeypatch.setattr(sheets, "_CELLS_AT_ONCE", 2**14)  # several pieces
+    monkeypatch.setattr(reading, "_CELLS_AT_ONCE", 2**14)  # several pieces
     table = make_table(seed=1)
     table[table.columns[::-1]].drop(columns="label").to_csv("new.csv", index=False)
     before = read("new.csv")
@@ -200,7 +200,7 @@ def test_bad_arrays_get_one_line_and_leave_the_output(run, arrays, message):
 
 
 def test_a_late_failure_leaves_every_file_as_it_was(run, make_table, model, monkeypatch, tmp_path):
-    monkeypatch.setattr(sheets, "_CELLS_AT_ONCE", 2**14)
+    monkeypatch.setattr(reading, "_CELLS_AT_ONCE", 2**14)
     table = make_table()
     table.loc[499, "confidence"] = 7
     table.to_csv("in.csv", index=False)

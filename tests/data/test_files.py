@@ -9,11 +9,11 @@ import pytest
 
 from dirwrap import InputError, Table, read_table
 from dirwrap.data import cells
+from dirwrap.data.destinations import check_model_output
 from dirwrap.data.formats import COMPRESSIONS
-from dirwrap.data.outputs import check_model_output
+from dirwrap.data.formats.writing import write_table
 from dirwrap.data.schema import Columns
 from dirwrap.data.sources import Source
-from dirwrap.data.writing import write_table
 
 FRAME = pd.DataFrame(
     {"prediction": ["a", "b", "é"], "emb_0": [0.5, -1.25, 3.0], "label": ["b", np.nan, "é"]}
@@ -94,7 +94,7 @@ def test_each_layout_of_json(tmp_path, text):
 def test_only_a_plain_list_of_records_may_be_replaced_by_its_rows(tmp_path):
     for orient in "records", "index":
         FRAME.to_json(path := tmp_path / "in.json", orient=orient)
-        assert Source(path).sheet(Columns().is_header).complete == (orient == "records")
+        assert Source(path).open(Columns().is_header).complete == (orient == "records")
 
 
 def test_json_keeps_long_ids_and_nested_values(tmp_path):

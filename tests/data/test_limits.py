@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dirwrap import InputError
-from dirwrap.data import limits
+from dirwrap.data.formats import limits
 from dirwrap.data.schema import Columns
 from dirwrap.data.sources import Source
 

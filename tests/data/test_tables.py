@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from dirwrap import InputError, Table, read_table
 from dirwrap.data import cells, numeric
 from dirwrap.data.discovery import discover
-from dirwrap.data.feature_choice import with_features
+from dirwrap.data.feature_choice import choose_features
+from dirwrap.data.formats import TABLE_SUFFIXES
+from dirwrap.data.formats.reading import open_file
+from dirwrap.data.formats.writing import write_table
 from dirwrap.data.schema import Columns
-from dirwrap.data.sheets import TABLE_SUFFIXES, read_sheet
 from dirwrap.data.sources import Source
-from dirwrap.data.writing import write_table
 
 CLEAN = """id,prediction,confidence,label,emb_0
 007,NA,0.9,NA,1.5
@@ -25,7 +26,7 @@ CLEAN = """id,prediction,confidence,label,emb_0
 
 
 def load(path, encoding="utf-8"):
-    reader = with_features(discover(Source(path, encoding), Columns()), names=(), encoder=None)
+    reader = choose_features(discover(Source(path, encoding), Columns()), names=(), encoder=None)
     classes, batch = reader.schema.classes, reader.labelled()[1].batch
     return classes, batch.features, batch.output.as_probabilities(len(classes)), batch.labels
 
@@ -82,7 +83,7 @@ def test_sparse_json_lines_with_a_list_of_features(tmp_path):
     (path := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
     classes, x, _, labels = load(path)
     assert (classes, x.tolist(), labels.tolist()) == (["1", "2"], [[2, 3]], [0])
-    write_table(path, read_sheet(path, Columns().is_header).pieces)
+    write_table(path, open_file(path, Columns().is_header).frames())
     assert json.loads(path.read_text().splitlines()[0]) == records[0] | {"label": None}
 
 
@@ -159,7 +160,7 @@ def test_an_unclear_file_gets_a_message_that_names_the_cause(tmp_path, text, mes
 def test_a_cell_with_a_tab_and_a_line_break_reads_back_from_a_tsv(tmp_path, text, names):
     frame = pd.DataFrame({"text": [text + "x"], "emb_0": "1"})[names]
     write_table(tmp_path / "out.tsv", [frame])
-    (found,) = read_sheet(tmp_path / "out.tsv", Columns().is_header).pieces
+    (found,) = open_file(tmp_path / "out.tsv", Columns().is_header).frames()
     assert list(map(cells.text, found["text"])) == [text + "x"]
 
 
@@ -196,7 +197,7 @@ def test_text_never_becomes_a_formula(tmp_path):
 def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
     path = tmp_path_factory.mktemp("table") / f"table{suffix}"
     write_table(path, [pd.DataFrame(rows, columns=["text", "emb_0"])])
-    frame = pd.concat(read_sheet(path, Columns().is_header).pieces)
+    frame = pd.concat(open_file(path, Columns().is_header).frames())
     texts, numbers = map(cells.text, frame["text"]), numeric.read(frame[["emb_0"]])[:, 0]
     assert list(zip(texts, numbers, strict=True)) == rows
 

@@ -18,8 +18,8 @@ import pytest
 
 import dirwrap
 from dirwrap import InputError, embed_text
-from dirwrap.data import encoder_files
 from dirwrap.data.text import embed_pinned, pin_encoder
+from dirwrap.data.text import files as encoder_files
 
 WORDS = ["[CLS]", "[SEP]", "[UNK]", "query", "good", "bad", "film", "book"]
 TEXTS = ["good film", "bad", "", "bad book good film film", "good book"]

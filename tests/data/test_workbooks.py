@@ -4,8 +4,8 @@ import openpyxl
 import pytest
 
 from dirwrap import InputError, read_table
+from dirwrap.data.formats.reading import open_file
 from dirwrap.data.schema import Columns
-from dirwrap.data.sheets import read_sheet
 
 ROWS = [["note", "prediction", "label"], ["x", "a", "a"], ["y", "a", "b"], ["z", "b", "b"]]
 
@@ -85,6 +85,6 @@ def test_far_cells_and_vast_merges_add_nothing(sheet, save):
     sheet["XFD20000"] = " "
     merge = b'<mergeCells><mergeCell ref="D2:XFC1048576"/></mergeCells>'
     path = save(b"</sheetData>", b"</sheetData>" + merge)
-    (frame,) = read_sheet(path, Columns().is_header).pieces
+    (frame,) = open_file(path, Columns().is_header).frames()
     assert [list(frame), *frame.to_numpy().tolist()] == ROWS
     assert list(frame.index) == [2, 3, 4]

@@ -18,10 +18,10 @@ import dirwrap
 from dirwrap import InputError
 from dirwrap.data import cells, numeric, values
 from dirwrap.data.formats import TABLE_SUFFIXES
+from dirwrap.data.formats.writing import write_table
 from dirwrap.data.header import Header
 from dirwrap.data.schema import Columns
 from dirwrap.data.sources import Source
-from dirwrap.data.writing import write_table
 
 ID = uuid.UUID("f0341456-6763-48e3-ab7a-ad5bbf73a0a3")
 

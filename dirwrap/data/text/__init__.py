@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from dirwrap._checks import InputError, Progress
-from dirwrap.data.encoder import Encoder, first_line
-from dirwrap.data.encoder_files import NETWORK, TOKENIZER, Files, digest, locate, read_graph
-from dirwrap.data.encoder_recipe import Recipe, read_recipe
+from dirwrap._names import first_line
+from dirwrap.data.text.encoder import Encoder
+from dirwrap.data.text.files import NETWORK, TOKENIZER, Files, digest, locate, read_graph
+from dirwrap.data.text.recipe import Recipe, read_recipe
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 

@@ -12,9 +12,10 @@ from scipy import special
 
 from dirwrap import _checks
 from dirwrap._checks import InputError
-from dirwrap.data import cells, lists, numeric
+from dirwrap.data import cells, numeric
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
+from dirwrap.data.layouts import lists
 from dirwrap.data.parsing import class_numbers
 from dirwrap.data.schema import Schema
 from dirwrap.data.values import as_python

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells, formats, values, workbooks
+from dirwrap.data import cells, formats, values
 from dirwrap.data.atomic import check_destination, replacing
+from dirwrap.data.formats.writing import check_table_destination, write_table
 from dirwrap.data.header import Header
 from dirwrap.data.parsing import CHOSEN_BY
 from dirwrap.data.reader import Reader
 from dirwrap.data.sources import Piece, Source
-from dirwrap.data.writing import check_table_destination, write_table
 
 
 def check_output(path: str | os.PathLike, inputs: Iterable[Path]) -> None:
@@ -45,7 +45,7 @@ def check_rows_output(path: Path, reader: Reader, inputs: Iterable[Path]) -> Non
     check_table_destination(path)
     source = reader.source
     with source.naming_errors():
-        complete = source.sheet(reader.schema.columns.is_header).complete
+        complete = source.open(reader.schema.columns.is_header).complete
     check_output(path, (one for one in inputs if not (complete and one == source.path)))
 
 
@@ -83,8 +83,11 @@ def _first_loss(path: Path, old: Iterator[Piece], new: Iterator[Piece]) -> str |
         old_names, old_rows = _rows(old)
     except InputError:
         return "what it holds, which is not such a table"
-    if formats.table_suffix(path) == ".xlsx" and workbooks.count_sheets(path) > 1:
-        return "its other sheets"
+    if formats.table_suffix(path) == ".xlsx":
+        from dirwrap.data.formats import workbooks  # openpyxl is slow to import.
+
+        if workbooks.count_sheets(path) > 1:
+            return "its other sheets"
     # Pieces of two tables need not be of one length, so the rows are paired one by one.
     new_names, new_rows = _rows(new)
     places = {cells.key(name): place for place, name in enumerate(new_names)}

@@ -12,10 +12,11 @@ import pandas as pd
 
 from dirwrap import _checks
 from dirwrap._checks import InputError
-from dirwrap.data import cells, lists, numeric
+from dirwrap.data import cells, numeric
 from dirwrap.data.classes import count_names, distinct
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
+from dirwrap.data.layouts import lists
 from dirwrap.data.schema import Columns
 from dirwrap.data.values import as_python
 

@@ -1,8 +1,8 @@
 """Read and write the cells of an Excel workbook.
 
-This is the one module that uses openpyxl's internals. Its public reader fills in every empty cell,
-and shows a merged cell or a formula without a value as an empty one. Its public writer keeps the
-rows in the temporary folder.
+This is the only module that uses openpyxl's internals, and it has two reasons. The public reader
+creates every empty cell up to the last filled one, and shows a merged cell or a formula without a
+value as empty. The public writer leaves the rows in the system's temporary folder if it fails.
 """
 
 import contextlib
@@ -27,19 +27,21 @@ from openpyxl.worksheet._writer import WorksheetWriter
 from openpyxl.writer.excel import ExcelWriter
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells, limits, values
+from dirwrap.data import cells, values
+from dirwrap.data.formats import limits
 
-_ROWS, _COLUMNS, _CHARACTERS = 2**20, 2**14, 2**15 - 1
+# Excel's own limits for a sheet and for a cell.
+_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 2**20, 2**14, 2**15 - 1
 
 
 class Worksheet:
-    """One sheet of an open workbook."""
+    """One sheet of an open workbook. `uncalculated` says that its formulas were never computed."""
 
     def __init__(self, sheet: ReadOnlyWorksheet, path: Path, uncalculated: bool) -> None:
         self._sheet, self._path, self._uncalculated = sheet, path, uncalculated
 
     def early_rows(self, count: int) -> list[list]:
-        """The values in each of the first rows."""
+        """The filled cells' values in each of the first `count` rows."""
         rows: list[list] = [[] for _ in range(count)]
         with self._parser() as parser:
             for number, row in parser.filled_rows():
@@ -49,7 +51,7 @@ class Worksheet:
         return rows
 
     def frame(self, start: int) -> pd.DataFrame:
-        """The rows below the first `start`, by number, without the empty rows and columns."""
+        """The rows below the first `start`, indexed by number, without empty rows and columns."""
         with self._parser() as parser:
             rows = {
                 number: row
@@ -66,7 +68,8 @@ class Worksheet:
                 line[places[column]] = value
         index = np.array(numbers)
         for area in merged:
-            # Cells that were merged while empty hide nothing, and nor does a merged header.
+            # A merged range stores its value only in its first cell, so the others would pass for
+            # empty. An empty range, or one in the header, hides no value.
             shown = rows.get(area.min_row, {}).get(area.min_col)
             if shown is not None and area.min_row > numbers[0]:
                 top, bottom = np.searchsorted(index, (area.min_row, area.max_row + 1))
@@ -93,6 +96,8 @@ class Worksheet:
 
 
 class _Parser(WorkSheetParser):
+    """Yields only the filled cells, and marks those that hold no usable value as `Unreadable`."""
+
     uncalculated = False
 
     def filled_rows(self) -> Iterator[tuple[int, dict[int, object]]]:
@@ -103,7 +108,8 @@ class _Parser(WorkSheetParser):
     def parse_cell(self, element: Element) -> dict[str, Any]:
         cell = super().parse_cell(element)
         value, kind = cell["value"], element.get("t")
-        # A formula whose result is "" has the type "str". XlsxWriter stores 0 for every formula.
+        # A formula whose result is "" has no value but has the type "str". XlsxWriter computes no
+        # formula, and stores 0 for each.
         unknown = (value is None and kind != "str") or (value == 0 and self.uncalculated)
         if unknown and element.find(FORMULA_TAG) is not None:
             fault = (
@@ -139,18 +145,18 @@ def visible_sheets(path: Path) -> Iterator[list[Worksheet]]:
 
 
 def count_sheets(path: Path) -> int:
-    """How many sheets a workbook has, with the hidden ones."""
+    """How many sheets a workbook has, including hidden ones."""
     with contextlib.closing(openpyxl.load_workbook(path, read_only=True)) as book:
         return len(book.sheetnames)
 
 
 class _SheetWriter(WorksheetWriter):
     def cleanup(self) -> None:
-        """Leave the file to be removed with the folder that it is in."""
+        """Leave the file of rows alone, since the caller of `write` removes its whole folder."""
 
 
 def write(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
-    """Write one sheet. Its rows wait in the folder of `path`, which the caller removes."""
+    """Write one sheet. This leaves a scratch file beside `path`, which the caller must remove."""
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
     sheet._writer = _SheetWriter(sheet, str(path.with_name("rows.xml")))
@@ -166,19 +172,20 @@ def write(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
         if isinstance(value, float) and math.isfinite(value):
             # openpyxl prints 16 digits, and some numbers need 17.
             return value if float(f"{value:.16g}") == value else typed(repr(value), "n")
+        # Excel keeps 15 digits and no time zone, so other integers and times are written as text.
         exact = isinstance(value, int) and abs(value) < 10**15
         dated = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
         if value is None or exact or dated:
             return value
-        return typed(_cell_text(value), "s")  # not a formula, whatever it begins with
+        return typed(_cell_text(value), "s")  # The type "s" keeps "=1+1" from being a formula.
 
     written = 0
     with contextlib.closing(sheet):
         for piece in pieces:
-            columns = (_plain(column) for _, column in piece.items())
+            columns = (_column_values(column) for _, column in piece.items())
             rows = [tuple(piece.columns)] * (not written) + list(zip(*columns, strict=True))
             written += len(rows)
-            if written > _ROWS or piece.shape[1] > _COLUMNS:
+            if written > _MOST_ROWS or piece.shape[1] > _MOST_COLUMNS:
                 raise InputError("The table is too large for Excel; write a .csv or a .parquet.")
             for row in rows:
                 sheet.append([cell(value) for value in row])
@@ -186,23 +193,23 @@ def write(path: Path, pieces: Iterable[pd.DataFrame]) -> None:
         ExcelWriter(book, archive).save()
 
 
-def _plain(column: pd.Series) -> list:
+def _column_values(column: pd.Series) -> list:
     if not values.is_number_lists(column.dtype):
         return values.to_list(column)
-    # Arrow gives a float32 its shortest text. A list that is still too long is left to be rounded.
+    # Arrow writes a float32 without false digits. `_cell_text` rounds a list that is too long.
     texts = values.texts(column).to_pylist()
     return [
-        column.iloc[row] if text and len(text) > _CHARACTERS else text
+        column.iloc[row] if text and len(text) > _MOST_CHARACTERS else text
         for row, text in enumerate(texts)
     ]
 
 
 def _cell_text(value: Any) -> str:
     text = values.as_text(value)
-    is_long_list = len(text) > _CHARACTERS and isinstance(value, list | tuple | np.ndarray)
+    is_long_list = len(text) > _MOST_CHARACTERS and isinstance(value, list | tuple | np.ndarray)
     if is_long_list and all(isinstance(item, float | np.floating) for item in value):
-        # With the 15 digits that Excel keeps of a number, 1,536 of them fit in a cell.
+        # Rounded to the 15 digits that Excel itself keeps, 1,536 numbers fit in one cell.
         text = values.as_text([float(f"{item:.15g}") for item in value])
-    if len(text) > _CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
+    if len(text) > _MOST_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
         raise InputError(f"Excel cannot hold the cell {text[:40]!r}; write a .csv.")
     return text

@@ -1,6 +1,7 @@
 """Read and write the records of a JSON or JSON Lines file.
 
-Python's parser is used because that of pandas rounds a long id in a column with a gap.
+A record is one row, as a dict from column names to values. This module uses Python's own parser,
+because pandas' parser rounds a long id if its column has a gap.
 """
 
 import itertools
@@ -16,7 +17,7 @@ from dirwrap.data.formats import opened, text_lines
 
 
 def read_lines(path: Path, encoding: str) -> Generator[tuple[int, dict], None, None]:
-    """Each line's number and object."""
+    """The number and the record of each line that is not empty."""
     with text_lines(path, encoding) as lines:
         for number, line in enumerate(lines, 1):
             if line.strip():
@@ -45,7 +46,7 @@ def holds_lines(path: Path, encoding: str) -> bool:
 def read_document(
     path: Path, encoding: str, is_header: Callable[[str], bool]
 ) -> tuple[list[dict], bool]:
-    """The records of a .json file, and whether it is just a list of them."""
+    """The records of a .json file, and whether the file is nothing but a list of them."""
     with text_lines(path, encoding) as lines:
         document = json.loads("".join(lines))
     records = _records_within(document, is_header) if isinstance(document, dict) else document
@@ -57,23 +58,26 @@ def read_document(
 
 
 def _records_within(document: dict, is_header: Callable[[str], bool]) -> list | None:
-    """Read each layout of `DataFrame.to_json`, and a list of records under one key."""
+    """The records in any layout of `DataFrame.to_json`, or in a list under one key, or `None`."""
 
     def known(names: Iterable[str]) -> int:
         return sum(is_header(cells.key(name)) for name in names)
 
     parts = list(document.values())
+    # {"columns": [name, ...], "data": [[value, ...], ...]}
     if isinstance(document.get("columns"), list) and _all(document.get("data"), list):
         names = list(map(values.as_text, document["columns"]))
         if len(set(names)) < len(names):
             raise InputError("Two of its columns have one name; rename one.")
         return _keyed(document.get("index"), _zipped(names, document["data"]))
+    # {row: {name: value}} or {name: {row: value}}, whichever has more known names
     if parts and _all(parts, dict):
         if known(parts[0]) > known(document):
             return _keyed(list(document), parts)
         keys = list({key: None for column in parts for key in column})
         rows = ([column.get(key) for column in parts] for key in keys)
         return _keyed(keys, _zipped(list(document), rows))
+    # {name: [value, ...]}, or {key: [record, ...]} with any other keys beside it
     lists = [part for part in parts if part and _all(part, dict)]
     is_wrapped = len(parts) == len(lists) == 1
     if _all(parts, list) and len(set(map(len, parts))) == 1 and not is_wrapped:
@@ -100,11 +104,13 @@ def _all(items: object, kind: type) -> bool:
 
 
 def write_lines(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str) -> None:
+    """Write JSON Lines, with one object on each line."""
     with opened(path, "w", encoding=encoding) as file:
         file.writelines(f"{record}\n" for record in _objects(pieces))
 
 
 def write_document(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str) -> None:
+    """Write one JSON list of objects."""
     with opened(path, "w", encoding=encoding) as file:
         file.write("[")
         for number, record in enumerate(_objects(pieces)):
@@ -117,5 +123,5 @@ def _objects(pieces: Iterable[pd.DataFrame]) -> Iterator[str]:
         names = list(map(values.as_text, piece.columns))
         for row in zip(*(values.to_list(column) for _, column in piece.items()), strict=True):
             text = values.as_json(dict(zip(names, row, strict=True)))
-            # Half of an emoji, left where an answer was cut short, can only be escaped.
+            # An answer that was cut short may end in half an emoji, which JSON must escape.
             yield text.encode(errors="backslashreplace").decode()

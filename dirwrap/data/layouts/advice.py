@@ -11,10 +11,17 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import InputError
-from dirwrap.data import cells, lists, numeric
+from dirwrap.data import cells, numeric
 from dirwrap.data.classes import count_names
 from dirwrap.data.fields import Fields
-from dirwrap.data.layouts import ANSWER_NAME, NUMBER_NAME, cut_class, find_layout, sample_numbers
+from dirwrap.data.layouts import lists
+from dirwrap.data.layouts.detection import (
+    ANSWER_NAME,
+    NUMBER_NAME,
+    cut_class,
+    find_layout,
+    sample_numbers,
+)
 from dirwrap.data.schema import Columns
 from dirwrap.data.values import as_python
 

@@ -1,12 +1,12 @@
-"""Read the arrays of an .npz as a table, and its embeddings a piece at a time."""
+"""Read the arrays of an .npz file as a table with embeddings."""
 
-import contextlib
 import functools
 import math
 import shutil
 import tempfile
+import weakref
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -15,13 +15,13 @@ import pandas as pd
 
 from dirwrap import _checks
 from dirwrap._checks import InputError
-from dirwrap.data import limits
+from dirwrap.data.formats import limits
 
 _PREDICTIONS = ("predictions", "probs", "predicted")
 
 
 def read_frame(path: Path) -> pd.DataFrame:
-    """The predictions, and any confidences and labels, under a table's usual names."""
+    """The predictions, and any confidences and labels, as columns with the default names."""
     _check_size(path)
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         name = next((name for name in _PREDICTIONS if name in archive), None)
@@ -44,28 +44,28 @@ def read_frame(path: Path) -> pd.DataFrame:
     return frame.assign(**extra)
 
 
-@contextlib.contextmanager
-def unpacked_embeddings(path: Path) -> Iterator[Callable[[], np.ndarray] | None]:
-    """A function that maps the embeddings into memory, if there are any."""
+def unpack_embeddings(path: Path) -> Callable[[], np.ndarray] | None:
+    """Unpack any embeddings into a temporary file, and return a function that memory-maps them."""
     _check_size(path)
-    # The system removes this kind of temporary file however the process ends.
-    with zipfile.ZipFile(path) as archive, tempfile.TemporaryFile() as unpacked:
+    with zipfile.ZipFile(path) as archive:
         if "embeddings.npy" not in archive.namelist():
-            yield None
-            return
+            return None
         with archive.open("embeddings.npy") as member:
             shape, fortran_order, dtype = _header(member)
             if dtype.hasobject:
                 raise InputError(
                     "Its embeddings cannot be read, being Python objects; save them as numbers."
                 )
+            if not math.prod(shape):  # An empty file cannot be mapped.
+                return lambda: np.zeros(shape, dtype)
+            # The file lasts as long as the function, and the system removes it even after a crash.
+            unpacked = tempfile.TemporaryFile()  # noqa: SIM115
+            order = "F" if fortran_order else "C"
+            mapped = functools.partial(np.memmap, unpacked, dtype, "r", shape=shape, order=order)
+            weakref.finalize(mapped, unpacked.close)
             shutil.copyfileobj(member, unpacked)
-        unpacked.flush()
-        if not math.prod(shape):
-            yield lambda: np.zeros(shape, dtype)
-            return
-        order = "F" if fortran_order else "C"
-        yield functools.partial(np.memmap, unpacked, dtype, "r", shape=shape, order=order)
+    unpacked.flush()
+    return mapped
 
 
 def _check_size(path: Path) -> None:
@@ -75,7 +75,7 @@ def _check_size(path: Path) -> None:
             if name.endswith(".npy"):
                 with archive.open(name) as member:
                     shape, _, dtype = _header(member)
-                # NumPy sets aside memory for the stated shape, whatever follows it in the file.
+                # NumPy allocates the shape that a header states, even if no data follows it.
                 limits.BYTES.check(path, math.prod(shape) * max(dtype.itemsize, 1))
                 limits.ROWS.check(path, math.prod(shape[:1]))
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from dirwrap._checks import InputError, Progress
-from dirwrap.data.encoder_files import NETWORK, TOKENIZER, Files, library, read_graph
-from dirwrap.data.encoder_recipe import Recipe
+from dirwrap._names import first_line
+from dirwrap.data.text.files import NETWORK, TOKENIZER, Files, library, read_graph
+from dirwrap.data.text.recipe import Recipe
 
 _TOKENS_AT_ONCE = 2048
 _INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
@@ -82,10 +83,6 @@ class Encoder:
                 "sentence_bert_config.json."
             ) from error
         return self.recipe.pool(output.astype(np.float32, copy=False), self.skip)
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
 
 
 def _tokenizer(settings: dict[str, Any], recipe: Recipe) -> Any:
