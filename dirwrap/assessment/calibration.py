@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from scipy import special
@@ -81,19 +80,18 @@ def ece_posterior(key: Array, diagram: Reliability, *, num_samples: int = 4000) 
     and the shift is normal with deviation `4τ`.
 
     Example:
+        >>> import jax
         >>> diagram = reliability_diagram([0] * 1000, [0.95] * 1000, [0, 1] * 500)
         >>> print(ece_posterior(jax.random.key(0), diagram).mean.round(2))
         0.45
     """
-    prior_key, accuracy_key = jax.random.split(key)
+    generator = host_generator(key)
     strength, normal = (x.reshape(-1, 1) for x in np.meshgrid(_STRENGTHS, _NORMAL_GRID))
     logit = special.logit(diagram.confidence.clip(1e-3, 1 - 1e-3)) + 4 * normal / np.sqrt(strength)
     prior = strength * special.expit(logit), strength * special.expit(-logit)
     a, b = prior[0] + diagram.right, prior[1] + diagram.labelled - diagram.right
     evidence = (special.betaln(a, b) - special.betaln(*prior)).sum(axis=1)
     weights = special.softmax(evidence - 0.5 * (normal**2 + np.log(strength))[:, 0])
-    chosen = host_generator(prior_key).choice(
-        len(weights), require_count("num_samples", num_samples), p=weights
-    )
-    gaps = np.abs(Beta(a[chosen], b[chosen]).sample(accuracy_key, 1)[0] - diagram.confidence)
+    chosen = generator.choice(len(weights), require_count("num_samples", num_samples), p=weights)
+    gaps = np.abs(generator.beta(a[chosen], b[chosen]) - diagram.confidence)
     return Draws(np.average(gaps, axis=1, weights=diagram.rows))

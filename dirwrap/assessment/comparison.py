@@ -9,8 +9,7 @@ from jax import Array
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap.assessment.distributions import Beta, Draws
-from dirwrap.assessment.pool import read_pool, read_weights, require_count
-from dirwrap.sampling.api import sample_dirichlet
+from dirwrap.assessment.pool import host_generator, read_pool, read_weights, require_count
 
 # Only the first is right; only the second is; both or neither are.
 _PAIRED_PRIOR = np.array([0.5, 0.5, 1.0])
@@ -77,8 +76,7 @@ def compare_classifiers(
     lead = (first == labels).astype(int) - (second == labels)
     weights = read_weights(weights, labels)
     alpha = _PAIRED_PRIOR + [weights[lead == outcome].sum() for outcome in (1, -1, 0)]
-    count = require_count("num_samples", num_samples)
-    draws = np.asarray(sample_dirichlet(key, alpha, count, design="lattice"))
+    draws = host_generator(key).dirichlet(alpha, require_count("num_samples", num_samples))
     return _compare(draws[:, 0] - draws[:, 1], margin)
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from dirwrap.assessment import forecast, hierarchy
+from dirwrap.assessment.cells import count_cells
 from dirwrap.assessment.clusters import design_effect
 from dirwrap.assessment.mistakes import Mistakes, RunnersUp, expected_mistakes, fit_mistakes
 from dirwrap.assessment.pool import Pool, effective_weights
-from dirwrap.assessment.strata import stratify
 from dirwrap.rows.batch import take
 
 
@@ -68,16 +68,16 @@ def sample_answers(
     opinion, clusters, stands_for = take(
         (hints.opinion, hints.clusters, hints.stands_for), answered
     )
-    layout = stratify(own, opinion, stands_for)
+    grid = count_cells(own, opinion, stands_for)
     # Joining the partitions would let one canned message merge every group that has sent it.
-    effect = max((design_effect(own, layout, one) for one in clusters), default=1.0)
-    rows, labelled, right = (counts / effect for counts in layout.strata[:3])
-    strata = layout.strata._replace(rows=rows, labelled=labelled, right=right)
-    weights, traits = forecast.label_weights(strata), hierarchy.class_traits(strata, own.confidence)
-    p, tally = forecast.fair_tally(strata, weights)
+    effect = max((design_effect(own, grid, one) for one in clusters), default=1.0)
+    rows, labelled, right = (counts / effect for counts in grid.cells[:3])
+    cells = grid.cells._replace(rows=rows, labelled=labelled, right=right)
+    weights, traits = forecast.label_weights(cells), hierarchy.class_traits(cells, own.confidence)
+    p, tally = forecast.fair_tally(cells, weights)
     # A learned opinion lets each label move the others' forecasts, which adds noise of its own.
     # For a ridge regression with leverage h, that is at most h·(1 - h) of the variance.
-    excess = forecast.overdispersion(strata, p, weights) * (
+    excess = forecast.overdispersion(cells, p, weights) * (
         1 + hints.leverage * (1 - hints.leverage)
     )
     evidence = hierarchy.Evidence(*(counts / excess for counts in tally.evidence))
@@ -86,18 +86,18 @@ def sample_answers(
     rest = generator.beta(*forecast.unlabelled_accuracy(a, b, tally))
     right = tally.right + whole_rows(generator, (tally.rows - tally.labelled) * rest, effect)
     # So far the pool's forecasts were taken as given, but another sample would have others.
-    seen = layout.totals().sum(axis=1) / effect
+    seen = grid.totals().sum(axis=1) / effect
     widening = 1 + (a + b) * (1 - 1 / tally.gain) / seen
     precision = generator.beta(a / widening, b / widening)
 
-    classes, rows = layout.classes, tally.rows
+    classes, rows = grid.classes, tally.rows
     if not answered.all():
         lost = np.sum(~answered * (1 if hints.stands_for is None else hints.stands_for))
         classes, rows = np.r_[classes, pool.num_classes], np.r_[rows, lost / effect]
         right, precision = (np.pad(one, ((0, 0), (0, 1))) for one in (right, precision))
     sizes = generator.standard_gamma(rows, right.shape) + 1e-9 * rows
     chance, weight = np.ones((2, len(answered)))
-    chance[answered], weight[answered] = 1 - layout.by_row(p), layout.by_row(weights)
+    chance[answered], weight[answered] = 1 - grid.by_row(p), grid.by_row(weights)
     table = Answers(np.broadcast_to(rows, right.shape), right)
     return Posterior(classes, table, Answers(sizes, sizes * precision), effect, chance, weight)
 

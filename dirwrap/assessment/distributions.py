@@ -7,9 +7,12 @@ from jax import Array
 from scipy import special
 
 from dirwrap._checks import InputError
-from dirwrap.assessment.pool import require_count
+from dirwrap.assessment.pool import host_generator, require_count
 from dirwrap.sampling.api import sample_beta
 from dirwrap.sampling.request import Design
+
+# NumPy draws this many variates in far less time than it takes to compile the sampler.
+FEW_VARIATES = 2**18
 
 
 class Interval(NamedTuple):
@@ -37,8 +40,12 @@ class Beta(NamedTuple):
     def sample(self, key: Array, num_samples: int, *, design: Design = "independent") -> np.ndarray:
         """Draws, `[num_samples, *batch]`. Averages over a `"lattice"` of them have less error."""
         count = require_count("num_samples", num_samples)
-        draws = sample_beta(key, self.a, self.b, count, design=design)
-        return np.asarray(draws) + np.asarray(self.offset, np.float32)
+        shape = count, *np.broadcast_shapes(np.shape(self.a), np.shape(self.b))
+        if design == "independent" and np.prod(shape) <= FEW_VARIATES:
+            draws = host_generator(key).beta(self.a, self.b, shape).astype(np.float32)
+        else:
+            draws = np.asarray(sample_beta(key, self.a, self.b, count, design=design))
+        return draws + np.asarray(self.offset, np.float32)
 
     def select(self, groups: int | np.ndarray) -> "Beta":
         """The posterior of one group, or of some."""

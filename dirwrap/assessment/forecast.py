@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dirwrap.assessment.hierarchy import Evidence, sigmoid
+from dirwrap.assessment.cells import Cells
+from dirwrap.assessment.hierarchy import Evidence
+from dirwrap.assessment.numerics import sigmoid
 from dirwrap.assessment.pool import AnyArray
-from dirwrap.assessment.strata import Strata
 
 _EFFECT_PRECISION = 4.0
 _FEW_LABELS = 10
@@ -33,12 +34,12 @@ class Curve(NamedTuple):
     effects: AnyArray
 
     @classmethod
-    def prior(cls, strata: Strata) -> "Curve":
-        return cls(0 * strata.basis[0], 0 * strata.rows[:, 0])
+    def prior(cls, cells: Cells) -> "Curve":
+        return cls(0 * cells.basis[0], 0 * cells.rows[:, 0])
 
-    def forecast(self, strata: Strata) -> AnyArray:
-        """`[C, B]`; the chance that a row of each stratum is right."""
-        return sigmoid(strata.offset + strata.basis @ self.coefficients + self.effects[:, None])
+    def forecast(self, cells: Cells) -> AnyArray:
+        """`[C, B]`; the chance that a row of each cell is right."""
+        return sigmoid(cells.offset + cells.basis @ self.coefficients + self.effects[:, None])
 
 
 class Tally(NamedTuple):
@@ -61,10 +62,10 @@ class Tally(NamedTuple):
     rest_worth: AnyArray
 
 
-def improve(curve: Curve, strata: Strata) -> Curve:
+def improve_curve(curve: Curve, cells: Cells) -> Curve:
     """Take one step of Newton's method towards the posterior mode."""
-    xp, basis, p = curve.effects.__array_namespace__(), strata.basis, curve.forecast(strata)
-    residual, information = strata.right - strata.labelled * p, strata.labelled * p * (1 - p)
+    xp, basis, p = curve.effects.__array_namespace__(), cells.basis, curve.forecast(cells)
+    residual, information = cells.right - cells.labelled * p, cells.labelled * p * (1 - p)
     # An effect touches one class only, so the effects are eliminated before the solve.
     own_precision = information.sum(axis=1) + _EFFECT_PRECISION
     own_move = (residual.sum(axis=1) - curve.effects * _EFFECT_PRECISION) / own_precision
@@ -79,71 +80,71 @@ def improve(curve: Curve, strata: Strata) -> Curve:
     return Curve(curve.coefficients + step * move, curve.effects + step * own_move)
 
 
-def fit_curve(strata: Strata) -> Curve:
+def fit_curve(cells: Cells) -> Curve:
     """The posterior mode."""
-    curve = Curve.prior(strata)
+    curve = Curve.prior(cells)
     for _ in range(_MOST_STEPS):
-        previous, curve = curve, improve(curve, strata)
+        previous, curve = curve, improve_curve(curve, cells)
         if np.abs(np.concatenate(curve) - np.concatenate(previous)).max() < _TOLERANCE:
             break
     return curve
 
 
-def fit_forecast(strata: Strata) -> np.ndarray:
+def fit_forecast(cells: Cells) -> np.ndarray:
     """The `[C, B]` forecast at the posterior mode."""
-    return fit_curve(strata).forecast(strata)
+    return fit_curve(cells).forecast(cells)
 
 
-def label_weights(strata: Strata) -> np.ndarray:
+def label_weights(cells: Cells) -> np.ndarray:
     """`[C, B]`; how many rows a label stands for, from a fit of which rows are labelled.
 
     Estimating the chances, where recording them would need every round's, lets rounds of any kind
     be mixed, as long as they chose rows by class and confidence.
     """
-    share = (strata.labelled.sum() + 0.5) / (strata.rows.sum() + 1)
-    offset = np.full_like(strata.offset, np.log(share / (1 - share)))
-    return 1 / fit_forecast(Strata(strata.rows, strata.rows, strata.labelled, offset, strata.basis))
+    share = (cells.labelled.sum() + 0.5) / (cells.rows.sum() + 1)
+    offset = np.full_like(cells.offset, np.log(share / (1 - share)))
+    return 1 / fit_forecast(Cells(cells.rows, cells.rows, cells.labelled, offset, cells.basis))
 
 
-def overdispersion(strata: Strata, p: np.ndarray, weights: np.ndarray) -> float:
+def overdispersion(cells: Cells, p: np.ndarray, weights: np.ndarray) -> float:
     """How many times the weighted labels stray further from `p` than it expects, from 1 up.
 
     A smooth forecast can miss a pocket of confident errors, which are labels of great weight.
     """
-    found = strata.right * (1 - p) ** 2 + (strata.labelled - strata.right) * p**2
-    expected = strata.labelled * p * (1 - p)
+    found = cells.right * (1 - p) ** 2 + (cells.labelled - cells.right) * p**2
+    expected = cells.labelled * p * (1 - p)
     return max(float(np.sum(weights**2 * found) / (np.sum(weights**2 * expected) + _TINY)), 1.0)
 
 
-def fair_tally(strata: Strata, weights: np.ndarray) -> tuple[np.ndarray, Tally]:
+def fair_tally(cells: Cells, weights: np.ndarray) -> tuple[np.ndarray, Tally]:
     """A forecast and a tally under which the classes' accuracies add up without bias.
 
     A class with few labels takes the curve and the gain of all classes. With its own, what a label
     is worth would depend on its outcome and its class, and a sum over many classes would show that.
     """
-    curve, labelled = fit_curve(strata), strata.labelled.sum(axis=1)
+    curve, labelled = fit_curve(cells), cells.labelled.sum(axis=1)
     own = labelled / (labelled + _FEW_LABELS)
-    p = curve._replace(effects=own * curve.effects).forecast(strata)
-    plain, noise = tally(strata, p), (strata.rows * p * (1 - p)).sum(axis=1)
+    p = curve._replace(effects=own * curve.effects).forecast(cells)
+    plain, noise = tally(cells, p), (cells.rows * p * (1 - p)).sum(axis=1)
     gain = own * plain.gain + (1 - own) * np.average(plain.gain, weights=noise)
-    return p, tally(strata, p, weights, gain)
+    return p, tally(cells, p, weights, gain)
 
 
-def tally(strata: Strata, p: AnyArray, weights: AnyArray = 1.0, gain: AnyArray = None) -> Tally:
-    """Sum each class's `[*batch, B]` strata, under the forecast `p` and the `label_weights`."""
+def tally(cells: Cells, p: AnyArray, weights: AnyArray = 1.0, gain: AnyArray = None) -> Tally:
+    """Sum each class's `[*batch, B]` cells, under the forecast `p` and the `label_weights`."""
     xp, variance = p.__array_namespace__(), p * (1 - p)
-    rows, labelled, right = (counts.sum(axis=-1) for counts in strata[:3])
-    mean, noise = ((strata.rows * one).sum(axis=-1) / rows for one in (p, variance))
+    rows, labelled, right = (counts.sum(axis=-1) for counts in cells[:3])
+    mean, noise = ((cells.rows * one).sum(axis=-1) / rows for one in (p, variance))
     gain = mean * (1 - mean) / noise if gain is None else gain
     # At this scale, a weighted sum of residuals has the variance that a plain sum would have.
-    weights = weights * (rows * noise / (strata.rows * variance * weights).sum(axis=-1))[..., None]
+    weights = weights * (rows * noise / (cells.rows * variance * weights).sum(axis=-1))[..., None]
     # The counts are those whose likelihood has the labels' slope and curvature at `mean`.
-    surplus = gain * (weights * (strata.right - strata.labelled * p)).sum(axis=-1)
-    worth = gain / noise * (weights * strata.labelled * variance).sum(axis=-1)
+    surplus = gain * (weights * (cells.right - cells.labelled * p)).sum(axis=-1)
+    worth = gain / noise * (weights * cells.labelled * variance).sum(axis=-1)
     worth = xp.maximum(worth, xp.maximum(-surplus / mean, surplus / (1 - mean)))
     worth_right = (worth * mean + surplus).clip(0, worth)
     evidence = Evidence(worth_right, worth - worth_right)
-    rest = strata.rows - strata.labelled
+    rest = cells.rows - cells.labelled
     hits, misses, spread = ((rest * one).sum(axis=-1) + _TINY for one in (p, 1 - p, variance))
     rest_odds = hits / misses * (1 - mean) / mean
     return Tally(rows, labelled, right, gain, evidence, rest_odds, hits * misses / spread)

@@ -19,8 +19,9 @@ import jax
 import numpy as np
 from scipy import special
 
+from dirwrap.assessment.cells import Cells
+from dirwrap.assessment.numerics import digamma, log_beta, resample, sigmoid
 from dirwrap.assessment.pool import AnyArray
-from dirwrap.assessment.strata import Strata
 
 # Vague priors: confidence probably informative, a class that is predicted more often than its peers
 # probably less precise, and classes that differ by 0.11 to 2.7 in logits. The level's prior is
@@ -94,10 +95,10 @@ class Mixture(NamedTuple):
         return mean + self.outlier * gap, variance + self.outlier * spread
 
 
-def class_traits(strata: Strata, confidence: np.ndarray | None) -> Traits:
+def class_traits(cells: Cells, confidence: np.ndarray | None) -> Traits:
     """Before any label, the level is that of the rows' `confidence`."""
-    rows = strata.rows.sum(axis=1)
-    promise = special.logit(strata.rows @ sigmoid(strata.offset) / rows)
+    rows = cells.rows.sum(axis=1)
+    promise = special.logit(cells.rows @ sigmoid(cells.offset) / rows)
     design = np.column_stack([promise, np.log(rows)])
     design -= np.average(design, axis=0, weights=rows)
     # A class that is seldom predicted holds fewer kinds of row, so less evens out within it.
@@ -144,20 +145,18 @@ def outlier_log_odds(num_classes: int) -> float:
 
 def class_posterior(prior: Prior, evidence: Evidence) -> Mixture:
     """Update each class's prior by its own labels. This is elementwise."""
-    right, wrong = evidence
     typical, outlier = _log_evidence(prior, evidence)
-    share = sigmoid(outlier - typical)
-    return Mixture(prior.a + right, prior.b + wrong, 1 + right, 1 + wrong, share)
+    return _mixture(prior.a, prior.b, evidence, sigmoid(outlier - typical))
 
 
-def improve(population: AnyArray, traits: Traits, evidence: Evidence) -> AnyArray:
+def improve_population(population: AnyArray, traits: Traits, evidence: Evidence) -> AnyArray:
     """Take one step of damped Fisher scoring towards the posterior mode of one population."""
     xp = population.__array_namespace__()
     prior = class_prior(population, traits)
-    scores, jacobian = _scores(prior, evidence), _jacobian(prior, traits)
-    gradient = scores @ jacobian - _prior_precision(population) * (population - PRIOR_MEAN)
-    # The squared scores shorten the step where the expected information is too hopeful.
-    information = _information(prior, evidence) + scores**2
+    gradients, jacobian = _gradients(prior, evidence), _jacobian(prior, traits)
+    gradient = gradients @ jacobian - _prior_precision(population) * (population - PRIOR_MEAN)
+    # The squared gradients shorten the step where the expected information is too hopeful.
+    information = _information(prior, evidence) + gradients**2
     move = xp.linalg.solve(_precision(population, information, jacobian), gradient)
     return population + move / xp.maximum(xp.abs(move).max(), 1)
 
@@ -168,7 +167,7 @@ def fit_population(traits: Traits, evidence: Evidence) -> np.ndarray:
     right, wrong = (counts.sum() + 0.5 for counts in evidence)
     population = PRIOR_MEAN + _IS_LEVEL * (np.log(right / wrong) - traits.offset)
     for _ in range(_MOST_STEPS):
-        previous, population = population, improve(population, traits, evidence)
+        previous, population = population, improve_population(population, traits, evidence)
         if np.abs(population - previous).max() < _TOLERANCE:
             break
     return population
@@ -195,28 +194,14 @@ def sample_posteriors(
     log_weights = log_weights.sum(axis=1, dtype=float) + _log_prior(proposals)
     log_weights += (_PROPOSAL_FREEDOM + 1) / 2 * np.log1p(steps**2 / _PROPOSAL_FREEDOM).sum(axis=1)
     chosen = resample(generator, log_weights, num_samples)
-    right, wrong = evidence
-    posteriors = Mixture(
-        priors.a[chosen] + right,
-        priors.b[chosen] + wrong,
-        1 + right,
-        1 + wrong,
-        sigmoid(outlier - typical)[chosen],
-    )
+    outlier_chance = sigmoid(outlier - typical)[chosen]
+    posteriors = _mixture(priors.a[chosen], priors.b[chosen], evidence, outlier_chance)
     return posteriors.component(generator.random(posteriors.a.shape, np.float32))
 
 
-def resample(generator: np.random.Generator, log_weights: np.ndarray, count: int) -> np.ndarray:
-    """`count` positions in a random order, each as nearly in proportion to its weight as can be."""
-    ends = np.cumsum(special.softmax(log_weights))[:-1]
-    return generator.permutation(
-        np.searchsorted(ends * count, np.arange(count) + generator.random())
-    )
-
-
-def sigmoid(x: AnyArray) -> AnyArray:
-    """The logistic function, kept away from 0 and 1."""
-    return 1 / (1 + x.__array_namespace__().exp(-x.clip(-15, 15)))
+def _mixture(a: AnyArray, b: AnyArray, evidence: Evidence, outlier_chance: AnyArray) -> Mixture:
+    right, wrong = evidence
+    return Mixture(a + right, b + wrong, 1 + right, 1 + wrong, outlier_chance)
 
 
 def _log_prior(populations: np.ndarray) -> np.ndarray:
@@ -263,16 +248,16 @@ def _capped(evidence: Evidence) -> Evidence:
 def _log_evidence(prior: Prior, evidence: Evidence) -> tuple[AnyArray, AnyArray]:
     """The labels' log probability under each component, plus its log odds."""
     right, wrong = _capped(evidence)
-    typical = _log_beta(prior.a + right, prior.b + wrong) - _log_beta(prior.a, prior.b)
-    return typical, _log_beta(1 + right, 1 + wrong) + prior.outlier_log_odds
+    typical = log_beta(prior.a + right, prior.b + wrong) - log_beta(prior.a, prior.b)
+    return typical, log_beta(1 + right, 1 + wrong) + prior.outlier_log_odds
 
 
-def _scores(prior: Prior, evidence: Evidence) -> AnyArray:
+def _gradients(prior: Prior, evidence: Evidence) -> AnyArray:
     """The log likelihood's gradient in all logit means, then all log strengths."""
     a, b, _ = prior
     right, wrong = _capped(evidence)
-    by_a, by_b = _digamma(a + right) - _digamma(a), _digamma(b + wrong) - _digamma(b)
-    by_sum = _digamma(a + b + right + wrong) - _digamma(a + b)
+    by_a, by_b = digamma(a + right) - digamma(a), digamma(b + wrong) - digamma(b)
+    by_sum = digamma(a + b + right + wrong) - digamma(a + b)
     typical = 1 - class_posterior(prior, evidence).outlier
     by_mean = a * b / (a + b) * (by_a - by_b)
     by_strength = a * (by_a - by_sum) + b * (by_b - by_sum)
@@ -280,29 +265,13 @@ def _scores(prior: Prior, evidence: Evidence) -> AnyArray:
 
 
 def _information(prior: Prior, evidence: Evidence) -> AnyArray:
-    """Roughly the Fisher information, in the order of `_scores`."""
+    """Roughly the Fisher information, in the order of `_gradients`."""
     right, wrong = _capped(evidence)
     strength, labelled = prior.a + prior.b, right + wrong
     effective = labelled * (strength + 1) / (strength + labelled)
     about_mean = prior.a * prior.b / strength**2 * effective
     about_strength = 0.5 * labelled * (labelled - 1).clip(min=0) / (strength + labelled + 1) ** 2
     return strength.__array_namespace__().concat([about_mean, about_strength])
-
-
-def _log_beta(a: AnyArray, b: AnyArray) -> AnyArray:
-    """To within 0.005, by Stirling's series, which vectorises where `lgamma` does not."""
-    log = a.__array_namespace__().log
-
-    def series(x: AnyArray) -> AnyArray:
-        return (x + 0.5) * log(x + 1) + 1 / (12 * (x + 1))
-
-    constant = 0.5 * math.log(2 * math.pi) - 1
-    return series(a) + series(b) - series(a + b) + log(1 / a + 1 / b) + constant
-
-
-def _digamma(x: AnyArray) -> AnyArray:
-    """The derivative of the log-gamma function that `_log_beta` uses."""
-    return x.__array_namespace__().log(x + 1) - (0.5 + 1 / (12 * (x + 1))) / (x + 1) - 1 / x
 
 
 def _beta_moments(a: AnyArray, b: AnyArray) -> tuple[AnyArray, AnyArray]:

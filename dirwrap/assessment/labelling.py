@@ -10,6 +10,7 @@ from jax import Array, lax
 from dirwrap._checks import InputError, Values
 from dirwrap._jit import wide_jit
 from dirwrap.assessment import forecast, hierarchy, selection
+from dirwrap.assessment.cells import Cells, count_cells
 from dirwrap.assessment.hierarchy import Traits
 from dirwrap.assessment.pool import (
     AnyArray,
@@ -20,7 +21,6 @@ from dirwrap.assessment.pool import (
     require_count,
 )
 from dirwrap.assessment.selection import Belief, Clock, Rule, Strategy, Target
-from dirwrap.assessment.strata import Strata, stratify
 from dirwrap.rows.batch import take
 
 # Every row keeps a chance of about this share of the average, in case the forecast is wrong.
@@ -38,19 +38,19 @@ class Search(NamedTuple):
     """What a search reads of the `[C]` `classes` that are ever predicted."""
 
     classes: np.ndarray
-    strata: Strata
+    cells: Cells
     traits: Traits
     confidence: np.ndarray
 
     @classmethod
     def of(cls, pool: Pool, *, pooled: bool = True) -> "Search":
         """The poster's strategies, which are not `pooled`, do not tell a class's rows apart."""
-        strata, classes, _ = stratify(pool if pooled else pool._replace(confidence=None))
+        cells, classes, _ = count_cells(pool if pooled else pool._replace(confidence=None))
         means = group_means(pool.predicted, pool.confidence, np.full(pool.num_classes, 0.5))
-        return cls(classes, strata, hierarchy.class_traits(strata, pool.confidence), means[classes])
+        return cls(classes, cells, hierarchy.class_traits(cells, pool.confidence), means[classes])
 
     def tally(self) -> forecast.Tally:
-        return forecast.tally(self.strata, forecast.fit_forecast(self.strata))
+        return forecast.tally(self.cells, forecast.fit_forecast(self.cells))
 
 
 def next_to_label(
@@ -123,9 +123,9 @@ def informativeness(pool: Pool) -> np.ndarray:
     is predicted as `pool.num_classes` has no answer, and is known to be wrong.
     """
     answered, deviation = pool.predicted < pool.num_classes, np.zeros(len(pool.labels))
-    layout = stratify(Pool(*take(pool[:3], answered), pool.num_classes))
-    p = forecast.fit_forecast(layout.strata)
-    deviation[answered] = layout.by_row(np.sqrt(p * (1 - p)))
+    grid = count_cells(Pool(*take(pool[:3], answered), pool.num_classes))
+    p = forecast.fit_forecast(grid.cells)
+    deviation[answered] = grid.by_row(np.sqrt(p * (1 - p)))
     return deviation / deviation.mean() + _LEAST_CHANCE
 
 
@@ -191,11 +191,11 @@ def current_answer(
     search, generator = Search.of(pool), host_generator(key)
     tally, count = search.tally(), require_count("num_samples", num_samples)
     a, b = hierarchy.sample_posteriors(generator, search.traits, tally.evidence, count)
-    offset, scale = selection.score_range(target, tally, search.confidence)
-    scores = offset + scale * generator.beta(*selection.unlabelled_accuracy(a, b, tally))
-    ranking = np.argsort(-scores.mean(axis=0, dtype=float), kind="stable")
-    weakest = scores[:, ranking[:top]].min(axis=1)
-    holds = weakest >= scores[:, ranking[top:]].max(axis=1, initial=-np.inf)
+    offset, scale = selection.extremity_range(target, tally, search.confidence)
+    draws = offset + scale * generator.beta(*selection.unlabelled_accuracy(a, b, tally))
+    ranking = np.argsort(-draws.mean(axis=0, dtype=float), kind="stable")
+    weakest = draws[:, ranking[:top]].min(axis=1)
+    holds = weakest >= draws[:, ranking[top:]].max(axis=1, initial=-np.inf)
     return Finding(search.classes[ranking[:top]], float(holds.mean()))
 
 

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from dirwrap.assessment.hierarchy import outlier_log_odds, resample
+from dirwrap.assessment.hierarchy import outlier_log_odds
+from dirwrap.assessment.numerics import resample
 
 _RUNNERS_UP = 8
 _BLEND_STEPS = 20

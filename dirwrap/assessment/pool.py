@@ -8,6 +8,7 @@ from jax import Array
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
+from dirwrap.rows.sizes import kish_size
 
 AnyArray: TypeAlias = Any
 """A NumPy or a JAX array, for code that runs both on the host and under `jit`."""
@@ -62,8 +63,8 @@ def read_weights(weights: Values | None, labels: np.ndarray) -> np.ndarray:
 
 def effective_weights(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Scale unequal weights, so that each group's add up to Kish's effective number of labels."""
-    sums, squares = (np.bincount(groups, weights**power)[groups] for power in (1, 2))
-    return weights * sums / np.where(squares > 0, squares, 1)
+    sums = np.bincount(groups, weights)
+    return weights * (kish_size(weights, groups) / np.where(sums > 0, sums, 1))[groups]
 
 
 def group_means(groups: np.ndarray, values: np.ndarray | None, default: np.ndarray) -> np.ndarray:

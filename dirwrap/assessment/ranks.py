@@ -10,7 +10,7 @@ from jax import Array
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
-from dirwrap.assessment.distributions import Beta, Draws, Interval, tails
+from dirwrap.assessment.distributions import FEW_VARIATES, Beta, Draws, Interval, tails
 from dirwrap.assessment.pool import require_count
 from dirwrap.sampling.api import sample_beta
 
@@ -59,6 +59,11 @@ def rank_groups(
         >>> print(ranks.lowest, ranks.interval(0.95).high)
         [1. 0. 0.] [1 2 3]
     """
+    if not isinstance(posterior, Beta | Draws):
+        raise InputError(
+            f"posterior is a {type(posterior).__name__}; give a Beta, or the .table or .population "
+            "of a figure from assess."
+        )
     means = _checks.numbers("posterior", posterior.mean, ndim=1)
     among = np.ones(len(means), bool) if among is None else _checks.flags("among", among)
     _checks.same_length(posterior=means, among=among)
@@ -78,6 +83,9 @@ def _batches(key: Array, posterior: Beta | Draws, num_samples: int) -> Iterator[
     """Float32 joint draws, a few at a time."""
     if isinstance(posterior, Draws):
         yield posterior.values.astype(np.float32)
+        return
+    if num_samples * len(posterior.a) <= FEW_VARIATES:
+        yield posterior.sample(key, num_samples)
         return
     a, b, offset = np.array(posterior, np.float32)
     parts = -(-num_samples * len(a) // _DRAWS_AT_ONCE)

@@ -1,6 +1,6 @@
 """The rule that picks the class to label next, for a batch of runs: arrays are `[runs, C]`.
 
-Each target turns a class's accuracy into a score, and the classes sought have the highest scores.
+Each target turns a class's accuracy into a score, and the classes sought have the highest values.
 """
 
 import functools
@@ -65,19 +65,21 @@ class Clock(NamedTuple):
         return bits.uniform(self.words(stream, count)[0])
 
 
-def score(target: Target, accuracy: AnyArray, confidence: AnyArray) -> AnyArray:
+def extremity(target: Target, accuracy: AnyArray, confidence: AnyArray) -> AnyArray:
     """How extreme an accuracy is."""
     if target == "most_biased":
         return confidence - accuracy
     return accuracy if target == "most_accurate" else -accuracy
 
 
-def score_range(target: Target, tally: Tally, confidence: AnyArray) -> tuple[AnyArray, AnyArray]:
+def extremity_range(
+    target: Target, tally: Tally, confidence: AnyArray
+) -> tuple[AnyArray, AnyArray]:
     """The pool's score is `offset + scale·x`, if a share `x` of its unlabelled rows is right."""
     low = tally.right / tally.rows
     high = (tally.right + tally.rows - tally.labelled) / tally.rows
-    offset = score(target, low, confidence)
-    return offset, score(target, high, confidence) - offset
+    offset = extremity(target, low, confidence)
+    return offset, extremity(target, high, confidence) - offset
 
 
 def believe(target: Target, prior: Prior | None, tally: Tally, confidence: AnyArray) -> Belief:
@@ -86,14 +88,16 @@ def believe(target: Target, prior: Prior | None, tally: Tally, confidence: AnyAr
         a, b = 1 + tally.right, 1 + tally.labelled - tally.right
         mixture = Mixture(a, b, a, b, 0 * a)
         # The poster asks about a class's true accuracy, which no label settles.
-        offset, scale = score_range(target, tally._replace(labelled=0 * a, right=0 * a), confidence)
+        offset, scale = extremity_range(
+            target, tally._replace(labelled=0 * a, right=0 * a), confidence
+        )
     else:
         a, b, outlier_a, outlier_b, outlier = class_posterior(prior, tally.evidence)
         typical, flat = (
             unlabelled_accuracy(*one, tally) for one in ((a, b), (outlier_a, outlier_b))
         )
         mixture = Mixture(*typical, *flat, outlier)
-        offset, scale = score_range(target, tally, confidence)
+        offset, scale = extremity_range(target, tally, confidence)
     mean, variance = mixture.moments()
     return Belief(mixture, offset, scale, offset + scale * mean, scale**2 * variance)
 
@@ -215,12 +219,12 @@ def _elementwise(compute: Callable[..., Array], *trees: Belief | Array) -> Array
     return result.reshape(jax.tree.leaves(trees)[0].shape)
 
 
-def _best(scores: Array, count: int) -> Array:
-    return _argmax(scores)[:, None] if count == 1 else lax.top_k(scores, count)[1]
+def _best(values: Array, count: int) -> Array:
+    return _argmax(values)[:, None] if count == 1 else lax.top_k(values, count)[1]
 
 
-def _argmax(scores: Array) -> Array:
+def _argmax(values: Array) -> Array:
     """Two plain reductions, which XLA vectorises on a CPU, unlike `jnp.argmax`."""
-    classes = lax.broadcasted_iota(jnp.float32, scores.shape, 1)
-    best = jnp.where(scores == scores.max(axis=1, keepdims=True), classes, 0)
+    classes = lax.broadcasted_iota(jnp.float32, values.shape, 1)
+    best = jnp.where(values == values.max(axis=1, keepdims=True), classes, 0)
     return best.max(axis=1).astype(jnp.int32)

@@ -12,12 +12,12 @@ from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap._jit import wide_jit
 from dirwrap.assessment import forecast, hierarchy, selection
+from dirwrap.assessment.cells import Cells
 from dirwrap.assessment.forecast import Curve
 from dirwrap.assessment.hierarchy import Prior
 from dirwrap.assessment.labelling import Search, read_rule
 from dirwrap.assessment.pool import read_pool, require_count
 from dirwrap.assessment.selection import Belief, Clock, Rule, Strategy, Target, at
-from dirwrap.assessment.strata import Strata
 
 # A simulation follows the models' modes by one step in so many labels, instead of refitting.
 _LABELS_PER_STEP = 32
@@ -81,8 +81,8 @@ def simulate_labelling(
     with jax.numpy_rank_promotion("allow"):  # the models are written to NumPy's rules
         history = _simulate(key, jax.tree.map(np.float32, search), rule, budget, num_runs)
     guesses, asked = map(np.asarray, history)
-    accuracy = search.strata.right.sum(axis=1) / search.strata.rows.sum(axis=1)
-    truth = selection.score(target, accuracy, search.confidence)
+    accuracy = search.cells.right.sum(axis=1) / search.cells.rows.sum(axis=1)
+    truth = selection.extremity(target, accuracy, search.confidence)
     success = (truth >= np.sort(truth)[-top])[guesses].all(axis=2)
     # A tie for the last place may go either way, but no class above it may be left out.
     success &= (above := truth > np.sort(truth)[-top])[guesses].sum(axis=2) == above.sum()
@@ -117,11 +117,11 @@ def _simulate(
         return (seen, available, leading), (leading, chosen)
 
     def learn(curve: Curve, population: Array, labelled: Array, right: Array) -> tuple:
-        strata, prior = truth._replace(labelled=labelled, right=right), None
-        curve = forecast.improve(curve, strata) if rule.pooled else curve
-        tally = forecast.tally(strata, p := curve.forecast(strata))
+        cells, prior = truth._replace(labelled=labelled, right=right), None
+        curve = forecast.improve_curve(curve, cells) if rule.pooled else curve
+        tally = forecast.tally(cells, p := curve.forecast(cells))
         if rule.pooled:
-            population = hierarchy.improve(population, traits, tally.evidence)
+            population = hierarchy.improve_population(population, traits, tally.evidence)
             prior = hierarchy.predictive_prior(population, traits, tally.evidence)
         belief = selection.believe(rule.target, prior, tally, confidence)
         return curve, population, p, prior, belief, tally.rows - tally.labelled
@@ -140,7 +140,7 @@ def _simulate(
     return jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:budget].swapaxes(0, 1), history)
 
 
-def _reveal(luck: Array, seen: Strata, all_right: Array) -> Strata:
+def _reveal(luck: Array, seen: Cells, all_right: Array) -> Cells:
     """Label one more of each run's `[runs, B]` rows. That is a draw from an urn of counts."""
     hidden_right = all_right - seen.right
     urn = jnp.concat([hidden_right, seen.rows - seen.labelled - hidden_right], axis=1)

@@ -14,6 +14,7 @@ from dirwrap.decisions.drift import find_shifts
 from dirwrap.decisions.pairing import PairingCheck
 from dirwrap.decisions.samples import Witnesses, find_witnesses
 from dirwrap.decisions.sets import conformity, find_cutoffs, prediction_sets
+from dirwrap.decisions.starts import start_from_labels, start_from_probabilities
 from dirwrap.decisions.strata import (
     BY_CLASS,
     Acceptance,
@@ -26,9 +27,7 @@ from dirwrap.decisions.thresholds import (
     Certificate,
     certify_samples,
     check_risk,
-    likeliest_start,
     lowest_risk,
-    promising_start,
 )
 from dirwrap.decisions.trial import Trial
 from dirwrap.decisions.verdicts import far_worse
@@ -166,7 +165,7 @@ def certify_rows(
         sample: Random rows of the table, labelled or not, for `monitor` to compare with.
     """
     column, name = (per, per.per) if isinstance(per, Strata) else (None, per)
-    trial, size = Trial.of(wrapper, rows, witnesses, column), len(witnesses.strangers)
+    trial, size = Trial.of(wrapper, rows, witnesses, column), len(witnesses.distinct)
     # A promise that is not made anew here stays, and still rests on the rows that it was made from.
     older = wrapper.replace(
         last_promise=None if max_risk else wrapper.promise, sets=None if sets else wrapper.sets
@@ -210,15 +209,11 @@ def _certify_together(
     classes: Sequence[str],
     like_training: bool,
 ) -> Certification:
-    wrapper, max_risk, start = result.wrapper, promise.max_risk, None
+    wrapper, max_risk = result.wrapper, promise.max_risk
     uncertainty = open_ended(wrapper, trial.scores)
     samples = trial.witnesses.samples(uncertainty, trial.correct)
-    if like_training and len(wrapper.held_out.uncertainty):
-        held_out, size = wrapper.held_out.typical(), min(sample.size for sample in samples)
-        right = held_out.correct(wrapper.model.answer)
-        start = promising_start(held_out.uncertainty, right, max_risk=max_risk, rows=max(size, 1))
-        if start is None and wrapper.method == "auto":
-            start = likeliest_start(held_out.uncertainty, max_risk=max_risk)
+    size = max(min(sample.size for sample in samples), 1)
+    start = _held_out_start(wrapper, max_risk, size) if like_training else None
     certificate = certify_samples(samples, max_risk, promise.delta, start)
     wrapper = wrapper.with_threshold(certificate.threshold)
     if not certificate.coverage:
@@ -226,6 +221,19 @@ def _certify_together(
     wrapper = wrapper.replace(last_promise=promise._replace(threshold=wrapper.threshold))
     worse = _find_worse(trial, uncertainty < certificate.threshold, promise, classes)
     return replace(result, wrapper=wrapper, certificate=certificate, worse=worse)
+
+
+def _held_out_start(wrapper: Wrapper, max_risk: float, rows: int) -> float | None:
+    """A threshold that the wrapper's held-out rows expect to pass on `rows` more rows."""
+    if not len(wrapper.held_out.uncertainty):
+        return None
+    held_out = wrapper.held_out.typical()
+    right = held_out.correct(wrapper.model.answer)
+    start = start_from_labels(held_out.uncertainty, right, max_risk=max_risk, rows=rows)
+    # Only "auto" has an uncertainty that is an error probability.
+    if start is None and wrapper.method == "auto":
+        return start_from_probabilities(held_out.uncertainty, max_risk=max_risk, rows=rows)
+    return start
 
 
 def _certify_apart(
@@ -285,7 +293,7 @@ def _find_worse(
 ) -> dict[str, list[Acceptance]]:
     worse = {}
     for per in BY_CLASS:
-        outcomes = take((accepted, trial.correct, trial.strata(per).codes), trial.strange)
+        outcomes = take((accepted, trial.correct, trial.strata(per).codes), trial.is_distinct)
         if found := far_worse(count_acceptance(*outcomes, classes), promise.max_risk):
             worse[per] = found
     return worse

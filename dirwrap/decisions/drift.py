@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 from scipy import special
 
+from dirwrap.rows.sizes import effective_size
 from dirwrap.wrapper.gauges import Readings
 from dirwrap.wrapper.reference import (
     ASPECTS,
     Moments,
     Reference,
     by_aspect,
-    effective_size,
     noise_of_mean,
 )
 

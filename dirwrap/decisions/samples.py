@@ -15,7 +15,7 @@ from dirwrap.rows.copies import first_equal, is_disputed, is_first
 from dirwrap.rows.labelled import Labelled
 from dirwrap.rows.memory import Recognition
 from dirwrap.rows.provenance import in_reserve, is_directed
-from dirwrap.wrapper.reference import effective_size
+from dirwrap.rows.sizes import effective_size
 
 # With more rows than this a certificate loses little coverage, and training has more use for them.
 _AMPLE_CERTIFYING_ROWS = 2000
@@ -31,21 +31,21 @@ class Witnesses(NamedTuple):
     Attributes:
         rows: All the random rows that were not trained on.
         weight: How much of an independent row each is worth. It is 1 unless they form groups.
-        strangers: Those with no copy or group mate in training, and of these one for each set of
+        distinct: Those with no copy or group mate in training, and of these one for each set of
             copies and each group.
     """
 
     rows: np.ndarray
     weight: float
-    strangers: np.ndarray
+    distinct: np.ndarray
 
     def samples(self, uncertainty: np.ndarray, correct: np.ndarray) -> list[Sample]:
         """The samples to test, from the results on `rows`."""
         everyone = Sample(uncertainty, correct, self.weight)
-        if len(self.strangers) == len(self.rows):
+        if len(self.distinct) == len(self.rows):
             return [everyone]
-        strange = np.isin(self.rows, self.strangers)
-        return [everyone, Sample(uncertainty[strange], correct[strange])]
+        is_distinct = np.isin(self.rows, self.distinct)
+        return [everyone, Sample(uncertainty[is_distinct], correct[is_distinct])]
 
 
 def may_train(rows: Labelled) -> np.ndarray:
@@ -100,7 +100,7 @@ def set_aside(
     aside = np.isin(np.arange(size), random[times <= end])
 
     # Copies leave training with their leading row. A canned input is the exception: it is worth
-    # learning, and would count only once among the strangers.
+    # learning, and would count only once among the distinct.
     canned = np.bincount(originals)[originals] > np.sqrt(size)
     train = may_train(rows) & ~np.isin(groups, groups[aside])
     train &= canned | ~np.isin(originals, originals[random[leads & (times <= end)]])
@@ -146,13 +146,13 @@ def _witnesses(rows: Labelled, usable: np.ndarray, related: np.ndarray) -> Witne
         )
     groups = rows.group_firsts()
     originals, labels = rows.copies.originals, rows.batch.labels
-    strangers, rng = np.flatnonzero(usable & ~related), np.random.default_rng(0)
+    distinct, rng = np.flatnonzero(usable & ~related), np.random.default_rng(0)
     # The first copy speaks for a set, as in training. The table may be sorted by label, though, so
     # a random row speaks for copies that disagree, and for a group.
-    disputed = is_disputed(originals, labels)[strangers]
-    strangers[disputed] = rng.permutation(strangers[disputed])
-    strangers = rng.permutation(strangers[is_first(first_equal(originals[strangers]))])
-    strangers = strangers[is_first(first_equal(groups[strangers]))]
+    disputed = is_disputed(originals, labels)[distinct]
+    distinct[disputed] = rng.permutation(distinct[disputed])
+    distinct = rng.permutation(distinct[is_first(first_equal(originals[distinct]))])
+    distinct = distinct[is_first(first_equal(groups[distinct]))]
     # Kish's effective sample size supposes the worst: that a group's rows are all wrong together.
     weight = effective_size(groups[usable]) / usable.sum()
-    return Witnesses(np.flatnonzero(usable), weight, strangers)
+    return Witnesses(np.flatnonzero(usable), weight, distinct)

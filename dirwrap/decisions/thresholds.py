@@ -13,7 +13,6 @@ from dirwrap.decisions.boundary import loosest_boundary
 from dirwrap.metrics.rejection import risk_coverage
 
 _FALLBACK_SHARE = 0.1  # of delta, kept for the test of all thresholds in case `start` fails
-_SAFE_LEAD = 3.0
 _RISK_STEPS = 1000
 _MOST_LABELS = 10**6
 
@@ -146,30 +145,6 @@ def check_risk(max_risk: float | None, delta: float, sets: float | None = None) 
     for name, value, usual in terms:
         if value is not None and not 0 < value < 1:
             raise InputError(f"{name} is {value}; use a number between 0 and 1, such as {usual}.")
-
-
-def promising_start(
-    uncertainty: Values, correct: Values, *, max_risk: float, rows: int
-) -> float | None:
-    """From other rows, a `start` that `rows` rows like them should pass, or `None` if none will."""
-    levels, accepted, errors = risk_coverage(uncertainty, correct)
-    spread = np.sqrt(max_risk * (1 - max_risk) * accepted * (1 + accepted[-1] / rows))
-    # The lead over max_risk, in standard errors of the difference between the two samples.
-    (safe,) = np.nonzero(max_risk * accepted - errors >= _SAFE_LEAD * spread)
-    return cut(levels, int(safe[-1]) + 1) if len(safe) else None
-
-
-def likeliest_start(error_probability: np.ndarray, *, max_risk: float) -> float | None:
-    """The `start` that is likeliest to pass if these other rows' error probabilities are true.
-
-    They say more than the same rows' few labels do.
-    """
-    ranked = np.sort(error_probability)
-    lead = np.cumsum(max_risk - ranked) / np.sqrt(np.arange(1, len(ranked) + 1))
-    if lead.max(initial=0) <= 0:
-        return None
-    levels = np.unique(ranked)
-    return cut(levels, int(np.searchsorted(levels, ranked[lead.argmax()])) + 1)
 
 
 def fraction_threshold(uncertainty: Values, fraction: float) -> float:

@@ -10,9 +10,9 @@ from dirwrap.decisions.strata import Strata, strata_for
 from dirwrap.decisions.thresholds import Sample
 from dirwrap.rows.batch import take
 from dirwrap.rows.labelled import Labelled
+from dirwrap.rows.sizes import effective_size
 from dirwrap.wrapper.inputs import Inputs
 from dirwrap.wrapper.model import Wrapper
-from dirwrap.wrapper.reference import effective_size
 from dirwrap.wrapper.scoring import Scores, inputs_for, judged_answers, score_inputs
 
 _MOST_VALUES = 10_000
@@ -60,9 +60,9 @@ class Trial(NamedTuple):
         return self.answers == self.labels
 
     @property
-    def strange(self) -> np.ndarray:
-        """Whether each row is one of `witnesses.strangers`."""
-        return np.isin(self.witnesses.rows, self.witnesses.strangers)
+    def is_distinct(self) -> np.ndarray:
+        """Whether each row is one of `witnesses.distinct`."""
+        return np.isin(self.witnesses.rows, self.witnesses.distinct)
 
     def strata(self, per: str | None) -> Strata:
         return strata_for(per, self.answers, self.labels, self.inputs.p.shape[1], self.column)
@@ -71,7 +71,7 @@ class Trial(NamedTuple):
         self, per: str | None, values: np.ndarray, correct: np.ndarray
     ) -> dict[int, list[Sample]]:
         """`witnesses.samples` for each stratum that has rows, by its code."""
-        strata, strange = self.strata(per), self.strange
+        strata, is_distinct = self.strata(per), self.is_distinct
         if self.column and len(strata.names) > _MOST_VALUES:
             raise InputError(
                 f"{per!r} has {len(strata.names):,} values, too many to certify each; name a "
@@ -83,7 +83,9 @@ class Trial(NamedTuple):
         for code, own in zip(codes.tolist(), np.split(order, starts[1:]), strict=True):
             # A stratum's groups may be larger than the table's, so its rows are weighed anew.
             weight = effective_size(self.units[own]) / len(own)
-            within = self.witnesses._replace(rows=own, weight=weight, strangers=own[strange[own]])
+            within = self.witnesses._replace(
+                rows=own, weight=weight, distinct=own[is_distinct[own]]
+            )
             samples[code] = within.samples(values[own], correct[own])
         samples.pop(-1, None)
         return samples

@@ -86,7 +86,7 @@ def fit_ruler(features: np.ndarray) -> Ruler | None:
         return None
     rng = np.random.default_rng(0)
     sample = features[rng.permutation(len(features))[:SAMPLE_ROWS]]
-    columns = count_columns(sample)
+    columns = effective_columns(sample)
     if columns < _IDENTIFYING_COLUMNS:
         return None
     centre, scale = fit_scaler(sample)[:2]
@@ -100,7 +100,7 @@ def fit_ruler(features: np.ndarray) -> Ruler | None:
     )
 
 
-def count_columns(sample: np.ndarray) -> float:
+def effective_columns(sample: np.ndarray) -> float:
     """How many columns in which no value repeats would say as much as these rows' features."""
     ranked = np.sort(sample.T, axis=1)
     starts = np.ones(ranked.shape, bool)

@@ -15,7 +15,7 @@ from dirwrap.rows.copies import (
     Ruler,
     Signatures,
     alike_by_features,
-    count_columns,
+    effective_columns,
     first_equal,
     scramble,
 )
@@ -129,7 +129,7 @@ def _narrowed(ruler: Ruler, features: np.ndarray) -> Ruler:
     scaled = fit_scaler(sample)(sample)
     # The participation ratio counts the directions in which the rows really vary.
     spread = np.square(scaled).sum() ** 2 / (np.square(scaled @ scaled.T).sum() + 1e-9)
-    width = int(_SKETCH_SHARE * min(spread, count_columns(sample)))
+    width = int(_SKETCH_SHARE * min(spread, effective_columns(sample)))
     projection = ruler.projection[:, : width if width >= _NARROWEST_SKETCH else 0]
     return Ruler(ruler.centre, projection, float(min(ruler.dimensions, projection.shape[1])))
 

@@ -10,6 +10,7 @@ from jax import Array
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress, Values
 from dirwrap.assessment.calibration import Reliability, ece_posterior, reliability_diagram
+from dirwrap.assessment.cells import count_cells
 from dirwrap.assessment.comparison import Comparison, compare_classifiers, compare_groups
 from dirwrap.assessment.distributions import Beta, Draws, Measure
 from dirwrap.assessment.forecast import label_weights
@@ -17,7 +18,6 @@ from dirwrap.assessment.groups import ClassAssessment, accuracy_posterior, asses
 from dirwrap.assessment.performance import Performance, assess_pool
 from dirwrap.assessment.pool import Pool, effective_weights
 from dirwrap.assessment.ranks import Ranks, rank_groups
-from dirwrap.assessment.strata import stratify
 from dirwrap.data import extras
 from dirwrap.data.header import listing
 from dirwrap.data.table import Origin, TableLike, as_table, check_count, open_table
@@ -252,8 +252,8 @@ class _Sample(NamedTuple):
         pool = as_pool(outline, provenance.covering, count)
         stands_for = (pool.labels >= 0).astype(float)
         if (provenance.covering & ~provenance.random).any():
-            layout = stratify(pool)
-            stands_for *= layout.by_row(label_weights(layout.strata))
+            grid = count_cells(pool)
+            stands_for *= grid.by_row(label_weights(grid.cells))
         return cls(pool, stands_for, effect)
 
     def weights(self, groups: np.ndarray) -> np.ndarray:

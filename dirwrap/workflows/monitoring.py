@@ -9,9 +9,9 @@ from dirwrap._checks import InputError, Progress, Values
 from dirwrap.data import features
 from dirwrap.data.fields import Fields
 from dirwrap.data.table import Origin, TableLike, as_table, open_for
+from dirwrap.decisions.causes import Cause, correct_probabilities
 from dirwrap.decisions.deciding import as_column, batch_for, rule
 from dirwrap.decisions.drift import TOLERANCE, Shift, find_shifts
-from dirwrap.decisions.forecast import Cause, correct_probabilities
 from dirwrap.decisions.pairing import PairingCheck
 from dirwrap.decisions.strata import Strata
 from dirwrap.decisions.verdicts import any_looks

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 import dirwrap
-from dirwrap.assessment.distributions import Beta
+from dirwrap.assessment.distributions import FEW_VARIATES, Beta, Measure
 
 
 def test_eight_right_of_ten_beside_an_empty_group():
@@ -56,12 +56,13 @@ def test_ece_intervals_cover_a_small_and_a_large_error(key, gap):
     assert covered >= 0.9 * 60
 
 
-def test_ranks_match_integration(key):
+@pytest.mark.parametrize("count", [FEW_VARIATES // 3, 200_001], ids=["NumPy", "the sampler"])
+def test_ranks_match_integration(key, count):
     a, b, offset = np.array([5, 9, 1, 3]), np.array([5, 4, 1, 2]), np.array([0, -0.1, 0, -0.8])
-    ranks = dirwrap.rank_groups(key, Beta(a, b, offset), among=[1, 1, 0, 1], num_samples=200_001)
+    ranks = dirwrap.rank_groups(key, Beta(a, b, offset), among=[1, 1, 0, 1], num_samples=count)
     first, *others = (stats.beta(a[g], b[g], offset[g]) for g in (0, 1, 3))
     highest, _ = integrate.quad(lambda x: first.pdf(x) * np.prod([o.cdf(x) for o in others]), 0, 1)
-    assert ranks.highest[0] == pytest.approx(highest, abs=4 * 0.5 / 200_001**0.5)
+    assert ranks.highest[0] == pytest.approx(highest, abs=4 * 0.5 / count**0.5)
     assert ranks.lowest[3] > 0.99
     np.testing.assert_allclose(ranks.probability.sum(axis=1), [1, 1, 0, 1])
     np.testing.assert_array_equal(ranks.interval(0.95), [[2, 2, 0, 1], [3, 3, 0, 1]])
@@ -108,6 +109,7 @@ def test_no_labels_give_finite_priors(key):
         (lambda: dirwrap.assess_classes([0, 1], None, [0, -2]), "row 1.*or -1 for none"),
         (lambda: dirwrap.assess_classes([0, 1], None, [0]), "predicted has 2, labels has 1"),
         (lambda: dirwrap.assess_classes([], None, []), "empty"),
+        (lambda: dirwrap.rank_groups(None, Measure(None, None)), "give a Beta, or the .table"),
         (lambda: dirwrap.reliability_diagram([0], None, [0]), "needs confidences"),
     ],
 )

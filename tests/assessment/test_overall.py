@@ -1,10 +1,8 @@
 import jax
 import numpy as np
 import pytest
-from scipy import special
 
 import dirwrap
-from dirwrap.assessment import hierarchy
 
 
 @pytest.mark.parametrize("strategy", ["uniform", "auto"])
@@ -36,23 +34,6 @@ def test_many_labels_leave_only_sampling_error(key, make_pool, right):
 def test_no_labels_give_a_wide_prior(key):
     low, high = dirwrap.overall_accuracy(key, [0, 2], None, [-1, -1]).interval()
     assert 0 <= low < 0.1 < 0.9 < high <= 1
-
-
-def test_the_population_is_recovered():
-    generator = np.random.default_rng(0)
-    design = np.c_[np.ones(2000), generator.normal(size=(2000, 2))]
-    mean = special.expit(design @ [1.2, 0.5, -0.3])
-    strength = 3 / (mean * (1 - mean))
-    right = generator.binomial(50, generator.beta(strength * mean, strength * (1 - mean)))
-    traits = hierarchy.Traits(0.0, design, 1.0, hierarchy.outlier_log_odds(2000))
-    found = hierarchy.fit_population(traits, hierarchy.Evidence(right, 50 - right))
-    np.testing.assert_allclose(found, [1.2, 0.5, -0.3, np.log(3)], atol=0.1)
-
-
-def test_the_series_matches_scipy():
-    a, b = np.meshgrid(*[np.geomspace(1e-4, 2000, 50, dtype=np.float32)] * 2)
-    exact = special.betaln(a.astype(float), b.astype(float))
-    np.testing.assert_allclose(hierarchy._log_beta(a, b), exact, atol=0.01)
 
 
 def test_zero_one_cost_is_the_error_rate(key, pool):

@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import dirwrap
+from dirwrap.decisions import drift
 from experiments.monitoring import as_table
 from experiments.task import Rows
 
@@ -126,3 +127,9 @@ def test_score_refuses_mixed_up_features_and_no_selection_of_rows(wrapper):
     )
     for selection in selections:
         assert not dirwrap.score_table(KEY, wrapper, as_table(rows.take(selection))).notes
+
+
+@pytest.mark.parametrize("variances", [[2, 2, 2], [5, 1, 0.2, 0.1]])
+def test_the_tail_of_a_squared_distance_matches_simulation(variances):
+    squares = np.square(np.random.default_rng(0).normal(size=(200_000, len(variances)))) @ variances
+    assert drift._tail(np.quantile(squares, 0.99), np.diag(variances)) == pytest.approx(0.01, 0.1)

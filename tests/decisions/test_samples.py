@@ -19,20 +19,20 @@ def test_a_doubled_table_is_divided_as_the_plain_one():
         set_aside(np.random.default_rng(0), table(np.arange(size) % 400), 3) for size in (400, 800)
     )
     np.testing.assert_array_equal(doubled[0][:400], plain[0])
-    np.testing.assert_array_equal(np.sort(doubled[1].strangers % 400), plain[1].rows)
+    np.testing.assert_array_equal(np.sort(doubled[1].distinct % 400), plain[1].rows)
 
 
 def test_every_row_is_as_likely_to_certify_however_often_it_repeats():
     index = np.r_[np.arange(100), np.repeat(np.arange(100, 125), 4), np.full(100, 399)]
     rows, rng = table(index), np.random.default_rng(0)
-    counts, strangers = np.zeros(300), np.zeros(400)
+    counts, distinct = np.zeros(300), np.zeros(400)
     for _ in range(300):
         train, witnesses = set_aside(rng, rows, 3)
         assert not train[witnesses.rows].any()
-        assert not set(index[train]) & set(index[witnesses.strangers])
+        assert not set(index[train]) & set(index[witnesses.distinct])
         counts[witnesses.rows] += 1
-        strangers[index[witnesses.strangers]] += 1
-    assert strangers[100:125].mean() == pytest.approx(strangers[:100].mean(), rel=0.05)
+        distinct[index[witnesses.distinct]] += 1
+    assert distinct[100:125].mean() == pytest.approx(distinct[:100].mean(), rel=0.05)
     np.testing.assert_allclose(counts.reshape(3, 100).mean(axis=1), counts.mean(), rtol=0.05)
 
 
@@ -47,7 +47,7 @@ def test_a_message_that_every_customer_sends_does_not_join_them():
     customers, index = np.arange(400) // 4, np.where(np.arange(400) % 4, np.arange(400), 0)
     train, witnesses = set_aside(np.random.default_rng(0), table(index, groups=customers), 3)
     assert not set(customers[train]) & set(customers[witnesses.rows])
-    assert 57 <= len(witnesses.strangers) == len(set(customers[witnesses.strangers])) <= 77
+    assert 57 <= len(witnesses.distinct) == len(set(customers[witnesses.distinct])) <= 77
 
 
 def test_groups_of_uneven_size_keep_the_promise(monkeypatch):
@@ -75,6 +75,6 @@ def test_few_labels_go_mostly_to_the_certificate(labels, classes, expected):
 
 def test_a_threshold_must_pass_on_both_samples():
     uncertainty = np.arange(2000.0)
-    everyone, strangers = Sample(uncertainty, uncertainty >= 0), uncertainty[::4]
-    both = certify_samples([everyone, Sample(strangers, strangers < 1000)], 0.05, 0.05, None)
+    everyone, distinct = Sample(uncertainty, uncertainty >= 0), uncertainty[::4]
+    both = certify_samples([everyone, Sample(distinct, distinct < 1000)], 0.05, 0.05, None)
     assert 1000 < both.threshold < 1000 / 0.95

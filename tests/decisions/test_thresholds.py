@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 
 import dirwrap
-from dirwrap.decisions.boundary import crossing_probability, loosest_boundary
-from dirwrap.decisions.thresholds import promising_start
+from dirwrap.decisions.boundary import Boundary, crossing_probability, loosest_boundary
+from dirwrap.decisions.starts import start_from_labels, start_from_probabilities
 
 GRID = (np.arange(10_000) + 0.5) / 10_000
 # The chance of an error at each score, for max_risk = 0.1.
@@ -130,6 +130,32 @@ def test_bad_options_are_named(options):
 
 def test_a_start_is_promised_only_where_the_risk_is_clearly_low():
     uncertainty = np.arange(2000)
-    start = promising_start(uncertainty, uncertainty < 1000, max_risk=0.1, rows=2000)
+    start = start_from_labels(uncertainty, uncertainty < 1000, max_risk=0.1, rows=2000)
     assert 1000 < start < 1111  # the risk reaches 0.1 at the latter
-    assert promising_start(uncertainty, uncertainty % 11 != 0, max_risk=0.1, rows=2000) is None
+    assert start_from_labels(uncertainty, uncertainty % 11 != 0, max_risk=0.1, rows=2000) is None
+
+
+def test_probabilities_give_a_start_only_if_enough_rows_will_test_it():
+    chances = 0.4 * GRID[::50] ** 3
+    # The lead over 5%, in standard errors, peaks where a row's own chance is 0.029.
+    assert start_from_probabilities(chances, max_risk=0.05, rows=1000) == pytest.approx(
+        0.029, abs=0.002
+    )
+    assert start_from_probabilities(chances, max_risk=0.05, rows=130) is None
+
+
+@pytest.mark.usefixtures("no_advice")
+def test_a_small_sample_covers_more_without_a_start():
+    generator = np.random.default_rng(0)
+    samples = [draw(generator, 0.4 * GRID**6, GRID, 130) for _ in range(200)]
+    # Even the start that is likeliest to pass accepts too few of so few rows.
+    started, free = (
+        np.mean([dirwrap.certify_threshold(*s, max_risk=0.05, start=start)[1] for s in samples])
+        for start in (0.62, None)
+    )
+    assert free > started + 0.05
+
+
+def test_the_crossing_probability_of_one_corner_is_a_binomial_tail():
+    corner = Boundary(errors=np.array([7]), right=np.array([260]))
+    assert crossing_probability(corner, 0.05) == pytest.approx(stats.binom.cdf(7, 267, 0.05))

@@ -24,7 +24,7 @@ _BUMP_DEVIATION = 0.5
 _OPINION_WEIGHT, _OPINION_DEVIATION = 0.8, 0.4
 
 
-class Strata(NamedTuple):
+class Cells(NamedTuple):
     """Counts for `C` predicted classes in `B` bins, and a prior on the accuracy in each bin.
 
     Attributes:
@@ -40,31 +40,31 @@ class Strata(NamedTuple):
     basis: AnyArray
 
 
-class Layout(NamedTuple):
-    """A pool's strata.
+class Grid(NamedTuple):
+    """A pool's cells.
 
     Attributes:
         classes: `[C]`; the classes that are ever predicted.
-        cells: `[N]`; each row's position in the flattened counts.
+        places: `[N]`; each row's position in the flattened counts.
     """
 
-    strata: Strata
+    cells: Cells
     classes: np.ndarray
-    cells: np.ndarray
+    places: np.ndarray
 
     def totals(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """`[C, B]`; the number of rows in each stratum, or the sum of their `weights`."""
-        shape = len(self.classes), len(self.strata.offset)
-        return np.bincount(self.cells, weights, np.prod(shape)).reshape(shape).astype(float)
+        """`[C, B]`; the number of rows in each cell, or the sum of their `weights`."""
+        shape = len(self.classes), len(self.cells.offset)
+        return np.bincount(self.places, weights, np.prod(shape)).reshape(shape).astype(float)
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """`[N]`; each row's entry in a `[C, B]` array."""
-        return values.ravel()[self.cells]
+        return values.ravel()[self.places]
 
 
-def stratify(
+def count_cells(
     pool: Pool, opinion: np.ndarray | None = None, stands_for: np.ndarray | None = None
-) -> Layout:
+) -> Grid:
     """Count a pool.
 
     Args:
@@ -82,11 +82,11 @@ def stratify(
         logit = _bin_means(bins, logit, len(own))
         offset = (1 - _OPINION_WEIGHT) * offset[own] + _OPINION_WEIGHT * logit
         basis = np.column_stack([basis[own], _OPINION_DEVIATION * logit])
-    cells = (np.cumsum(present) - 1)[pool.predicted] * len(offset) + bins
-    layout = Layout(Strata(None, None, None, offset, basis), np.flatnonzero(present), cells)
+    places = (np.cumsum(present) - 1)[pool.predicted] * len(offset) + bins
+    grid = Grid(Cells(None, None, None, offset, basis), np.flatnonzero(present), places)
     weights = stands_for, pool.labels >= 0, pool.labels == pool.predicted
-    rows, labelled, right = map(layout.totals, weights)
-    return layout._replace(strata=Strata(rows, labelled, right, offset, basis))
+    rows, labelled, right = map(grid.totals, weights)
+    return grid._replace(cells=Cells(rows, labelled, right, offset, basis))
 
 
 def _confidence_prior(
