@@ -34,7 +34,7 @@ class Header:
         return values.decoded(self.frame.iloc[:, self.position(name, remedy)])
 
     def columns(self, names: Iterable[str], remedy: str = "add it") -> pd.DataFrame:
-        return self.frame.iloc[:, [self.position(name, remedy) for name in names]]
+        return self.frame.take([self.position(name, remedy) for name in names], axis=1)
 
     def suffixes(self, prefix: str) -> list[str]:
         """What follows `prefix` in the names that begin with it, in natural order."""

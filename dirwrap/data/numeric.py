@@ -91,27 +91,44 @@ def _holds_lists(column: pd.Series) -> bool:
     """Whether the first cell that is not empty is a list, or the text of one."""
     if column.dtype.kind in "biuf":
         return False
-    found = (cell for cell in map(values.as_python, column) if cell is not None)
-    return isinstance(next((cell for cell in found if str(cell).strip()), None), list)
+    return next(filter(None, (values.as_text(cell).strip() for cell in column)), "").startswith("[")
 
 
 def _one_column_a_place(column: pd.Series) -> pd.DataFrame:
     """Spread a column of lists, which must all have one length, over that many columns."""
-    is_arrow = values.is_number_lists(column.dtype)
-    if is_arrow:
-        lists = pa.array(column)
-        lengths = np.asarray(pc.list_value_length(lists).fill_null(-1))
-    else:
-        lists = [one if isinstance(one, np.ndarray) else values.as_python(one) for one in column]
-        lengths = np.array([len(x) if isinstance(x, list | np.ndarray) else -1 for x in lists])
-    length = lengths[np.argmax(lengths >= 0)]
-    cells.require(column, lengths == length, f"put a list of {length} numbers there")
-    if is_arrow:
+    if (lists := _arrow_lists(column)) is not None:
+        length = _common_length(column, np.asarray(pc.list_value_length(lists).fill_null(-1)))
         grid = np.asarray(pc.list_flatten(lists)).reshape(len(column), length)
     else:
+        rows = [one if isinstance(one, np.ndarray) else values.as_python(one) for one in column]
+        lengths = [len(row) if isinstance(row, list | np.ndarray) else -1 for row in rows]
+        length = _common_length(column, np.array(lengths))
         try:
-            grid = np.array(lists, np.float64).reshape(len(column), length)
+            grid = np.array(rows, np.float64).reshape(len(column), length)
         except (TypeError, ValueError, OverflowError):
-            grid = pd.DataFrame(map(list, lists), dtype=object).to_numpy()
+            grid = pd.DataFrame(map(list, rows), dtype=object).to_numpy()
     names = [f"{column.name} {place}" for place in range(length)]
     return pd.DataFrame(grid, column.index, names, grid.dtype, copy=False)
+
+
+def _arrow_lists(column: pd.Series) -> pa.Array | None:
+    """Lists of numbers that Arrow holds, or can parse from text such as `[1, 2]` or `[1 2]`."""
+    if values.is_number_lists(column.dtype):
+        return values.to_arrow(column)
+    if not (len(column) and isinstance(column.iloc[0], str)):
+        return None
+    text = pc.ascii_trim_whitespace(cells.strings(column))
+    is_list = pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]"))
+    inside = pc.ascii_trim(pc.replace_substring(pc.if_else(is_list, text, None), ",", " "), "[ ]")
+    try:
+        return pc.ascii_split_whitespace(inside).cast(pa.large_list(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _common_length(column: pd.Series, lengths: np.ndarray) -> int:
+    """The length of the first list, which all must share. -1 marks a cell that is no list."""
+    length = int(lengths[np.argmax(lengths >= 0)])
+    remedy = f"put a list of {length if length >= 0 else 'plain'} numbers there"
+    cells.require(column, (lengths == length) & (lengths >= 0), remedy)
+    return length

@@ -11,7 +11,7 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -103,17 +103,17 @@ def texts(column: pd.Series) -> pa.Array:
     """`as_text` of every cell in a column, computed by Arrow where the column's type allows."""
     dtype = column.dtype
     if dtype.kind == "f":
-        text = _float_texts(_to_arrow(column))
+        text = _float_texts(to_arrow(column))
     elif dtype.kind in "iuU" or isinstance(dtype, pd.StringDtype):
-        text = _to_arrow(column).cast(TEXT)
+        text = to_arrow(column).cast(TEXT)
     elif dtype.kind == "b":
-        text = pc.if_else(_to_arrow(column), pa.scalar("True", TEXT), pa.scalar("False", TEXT))
+        text = pc.if_else(to_arrow(column), pa.scalar("True", TEXT), pa.scalar("False", TEXT))
     elif dtype.kind in "mM" and not isinstance(dtype, pd.ArrowDtype):
-        text = _to_arrow(column.astype("string")).cast(TEXT)
+        text = to_arrow(column.astype("string")).cast(TEXT)
     elif isinstance(dtype, pd.CategoricalDtype):
         codes = column.cat.codes.to_numpy()
         text = texts(dtype.categories.to_series()).take(pa.array(codes, mask=codes < 0))
-    elif is_number_lists(dtype) and _all_finite(lists := _to_arrow(column)):
+    elif is_number_lists(dtype) and _all_finite(lists := to_arrow(column)):
         opening, comma, closing, nothing = pa.array(["[", ",", "]", ""], TEXT)
         joined = pc.binary_join(lists.cast(pa.large_list(TEXT)), comma)
         text = pc.binary_join_element_wise(opening, joined, closing, nothing)
@@ -148,36 +148,58 @@ def _all_finite(lists: pa.Array) -> bool:
     return bool(pc.all(pc.is_finite(lists.flatten()), skip_nulls=False).as_py())
 
 
-def _to_arrow(column: pd.Series) -> pa.Array:
+def to_arrow(column: pd.Series) -> pa.Array:
+    """A column as one Arrow array, even if it is stored in several chunks."""
     array = pa.array(column)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
-def stacked(frame: pd.DataFrame) -> Iterator[tuple[list[int], pd.Series]]:
-    """For each dtype, the positions of the columns that have it, and those columns end to end.
+class Stack(NamedTuple):
+    """The columns of a frame that share a dtype, as one long column.
 
-    A pandas operation has a fixed cost, so one long column is far quicker than thousands of short.
+    Attributes:
+        positions: Where the columns stand in the frame.
+        cells: All their cells.
+        order: As in NumPy: "C" if the cells come row by row, and "F" if column by column.
     """
+
+    positions: list[int]
+    cells: pd.Series
+    order: Literal["C", "F"]
+
+
+def stacks(frame: pd.DataFrame) -> Iterator[Stack]:
+    """A frame's cells by dtype. One long column converts far faster than thousands of short."""
     alike = defaultdict(list)
     for position, dtype in enumerate(frame.dtypes):
         # Dates are kept apart, because pandas chooses one format for a whole column of them.
         alike[position if dtype.kind in "mM" else dtype].append(position)
     for dtype, positions in alike.items():
-        block = frame if len(alike) == 1 else frame.iloc[:, positions]
+        block = frame if len(alike) == 1 else frame.take(positions, axis=1)
         if isinstance(dtype, np.dtype):
-            yield positions, pd.Series(block.to_numpy().ravel("F"), dtype=dtype, copy=False)
+            # A file's Python objects lie in memory row by row, and are quickest to visit so.
+            order: Literal["C", "F"] = "C" if dtype.hasobject else "F"
+            cells = pd.Series(block.to_numpy().ravel(order), dtype=dtype, copy=False)
         else:
-            yield positions, pd.concat([column for _, column in block.items()], ignore_index=True)
+            parts, order = column_arrays(block), "F"
+            cells = pd.Series(type(parts[0])._concat_same_type(parts), copy=False)
+        yield Stack(positions, cells, order)
+
+
+def column_arrays(frame: pd.DataFrame) -> list:
+    """The NumPy or extension array behind each column, which must not be modified."""
+    # The public `items` builds a Series for each column, which takes most of a wide table's time.
+    return list(frame._iter_column_arrays())
 
 
 def map_cells(
     function: Callable[[pd.Series], np.ndarray], frame: pd.DataFrame, dtype: type
 ) -> np.ndarray:
     """Apply a function that gives one result for each cell of a column to a whole frame."""
-    results: np.ndarray = np.empty(frame.shape[::-1], dtype)
-    for positions, cells in stacked(frame):
-        results[positions] = function(cells).reshape(len(positions), len(frame))
-    return results.T
+    results: np.ndarray = np.empty(frame.shape, dtype, order="F")
+    for positions, cells, order in stacks(frame):
+        results[:, positions] = function(cells).reshape(len(frame), len(positions), order=order)
+    return results
 
 
 def decoded(column: pd.Series) -> pd.Series:

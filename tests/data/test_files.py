@@ -1,16 +1,19 @@
 """Names, compression, JSON's layouts and quotation marks."""
 
+import contextlib
 import gzip
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dirwrap import InputError, Table, read_table
 from dirwrap.data import cells
 from dirwrap.data.destinations import check_model_output
-from dirwrap.data.formats import COMPRESSIONS
+from dirwrap.data.formats import COMPRESSIONS, delimited, reading
 from dirwrap.data.formats.writing import write_table
 from dirwrap.data.schema import Columns
 from dirwrap.data.sources import Source
@@ -134,9 +137,10 @@ def test_a_tsv_keeps_its_quotation_marks_whether_or_not_it_quotes_cells(tmp_path
     assert read(path).text.tolist() == texts
 
 
+@pytest.mark.parametrize("width", [300, 2100])
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
-def test_a_wide_table_reads_back(tmp_path, suffix):
-    x = np.random.default_rng(0).normal(size=(3, 300)).astype(np.float32)
+def test_a_wide_table_reads_back(tmp_path, suffix, width):
+    x = np.random.default_rng(0).normal(size=(3, width)).astype(np.float32)
     wide = pd.concat([FRAME.drop(columns="emb_0"), pd.DataFrame(x).add_prefix("emb_")], axis=1)
     write_table(tmp_path / "in.csv", [wide.assign(note=["=1", "007", ""])])
     write_table(path := tmp_path / f"out{suffix}", [read(tmp_path / "in.csv")])
@@ -148,3 +152,48 @@ def test_a_wide_table_reads_back(tmp_path, suffix):
 def test_the_keys_of_json_rows_are_kept(tmp_path, orient):
     FRAME.set_axis(["x", "y", "z"]).to_json(tmp_path / "in.json", orient=orient)
     assert read(tmp_path / "in.json")["index"].tolist() == ["x", "y", "z"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=200, database=None)
+@given(
+    st.lists(st.sampled_from(["a,b\n", '"c,""d",\r\n', '"e\nf",g\r', *'é ,"\n\r']), max_size=8),
+    st.booleans(),
+)
+def test_arrow_parses_only_what_python_parses_the_same_way(parts, quoted):
+    text, dialect = "".join(parts), delimited.Dialect(",", 0, 2, quoted, spaced=False)
+    if (table := delimited._parse_with_arrow(text, dialect)) is not None:
+        rows = delimited._parse_with_python(text.splitlines(True), iter(()), dialect, 1)
+        assert [list(row.values()) for row in table.to_pylist()] == rows
+
+
+@pytest.mark.parametrize("most_kept", [0, 2**20])
+def test_rows_keep_their_numbers_across_pieces_and_passes(tmp_path, monkeypatch, most_kept):
+    monkeypatch.setattr(reading, "_CELLS_AT_ONCE", 128)  # two lines a piece
+    monkeypatch.setattr(reading, "_MOST_BYTES_KEPT", most_kept)
+    (path := tmp_path / "in.csv").write_text('text,label\na,1\n"b\nc",2\n\n,\nd\ne,5\n\nf,6')
+    source = Source(path)
+    with contextlib.closing(source.pieces(Columns().is_header)) as pieces:
+        assert len(next(pieces).frame) == 2
+    for _ in range(2):
+        frame = pd.concat(piece.frame for piece in source.pieces(Columns().is_header))
+        assert frame.text.to_dict() == {2: "a", 3: "b\nc", 6: "d", 7: "e", 9: "f"}
+    write_table(tmp_path / "out.parquet", source.open(Columns().is_header).frames())
+    assert pd.read_parquet(tmp_path / "out.parquet").label.tolist() == ["1", "2", "", "5", "6"]
+
+
+def test_a_small_file_is_parsed_once(tmp_path, monkeypatch):
+    parse, calls = delimited._parse_with_arrow, []
+    monkeypatch.setattr(delimited, "_parse_with_arrow", lambda *a: calls.append(a) or parse(*a))
+    FRAME.to_csv(tmp_path / "in.csv", index=False)
+    assert_is_the_frame(tmp_path / "in.csv")
+    assert len(calls) == 1
+
+
+def test_arrays_that_pandas_wrote_to_a_csv_are_read_unless_it_cut_them_short(tmp_path):
+    x = np.arange(3003.0).reshape(3, 1001) / 8 - 1
+    frame = FRAME.drop(columns="emb_0")
+    frame.assign(embedding=list(x[:, :40])).to_csv(path := tmp_path / "in.csv", index=False)
+    np.testing.assert_array_equal(read_table(path).embeddings, x[:, :40])
+    frame.assign(embedding=list(x)).to_csv(path, index=False)
+    with pytest.raises(InputError, match=r"In row 2, embedding is .*; put a list"):
+        read_table(path)

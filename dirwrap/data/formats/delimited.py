@@ -18,6 +18,9 @@ from dirwrap.data import cells, values
 from dirwrap.data.formats import Frames, opened, text_lines
 
 SEPARATORS = ",;\t"
+# Arrow and pandas spend time on each column of text. A piece of a wider table has so few rows that
+# one grid of Python's strings is quicker.
+_MOST_ARROW_COLUMNS = 2048
 _NUMBER = r"[+-]?[\d.,]+([eE][+-]?\d+)? ?%?"
 _QUOTE_REMEDY = 'put quotation marks around the whole cell, and write each one inside it as ""'
 
@@ -64,17 +67,18 @@ def read(path: Path, encoding: str, dialect: Dialect, length: int) -> Frames:
         _skip_rows(lines, dialect.separator, dialect.skipped)
         (header,) = _parse_with_python([next(lines)], lines, dialect, dialect.skipped + 1)
         names, first = pd.Index(map(cells.text, header)), dialect.skipped + 2
+        is_wide = dialect.width > _MOST_ARROW_COLUMNS
         while block := list(itertools.islice(lines, length)):
-            table = _parse_with_arrow("".join(block), dialect)
+            table = None if is_wide else _parse_with_arrow("".join(block), dialect)
             if table is None:
-                columns = zip(*_parse_with_python(block, lines, dialect, first), strict=True)
-                table = pa.table([pa.array(one, values.TEXT) for one in columns], _names(dialect))
-            numbers, first = first + np.arange(len(table)), first + len(table)
-            if (is_empty := _empty_rows(table)).any():
-                table, numbers = table.filter(~is_empty), numbers[~is_empty]
-            frame = table.to_pandas(use_threads=False)
-            frame.index, frame.columns = numbers, names
-            yield frame
+                rows = _parse_with_python(block, lines, dialect, first)
+                frame = pd.DataFrame(np.array(rows, object), dtype=object if is_wide else None)
+                is_empty = np.array([not any(map(str.strip, row)) for row in rows])
+            else:
+                frame, is_empty = table.to_pandas(use_threads=False), _empty_rows(table)
+            frame.index, frame.columns = first + np.arange(len(frame)), names
+            first += len(frame)
+            yield frame[~is_empty] if is_empty.any() else frame
 
 
 def _parse_with_arrow(text: str, dialect: Dialect) -> pa.Table | None:
@@ -90,7 +94,7 @@ def _parse_with_arrow(text: str, dialect: Dialect) -> pa.Table | None:
         has_quotes and not cells.matches(pa.array([text], values.TEXT), f"({cell}[{ends}])*{cell}")
     ):
         return None
-    data, names = text.encode(), _names(dialect)
+    data, names = text.encode(), list(map(str, range(dialect.width)))  # Real names may repeat.
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -145,11 +149,6 @@ def _parse_with_python(
             )
         rows.append(row if len(row) == width else (row + [""] * width)[:width])
     return rows
-
-
-def _names(dialect: Dialect) -> list[str]:
-    """Stand-in names for the columns, since the real ones may repeat."""
-    return list(map(str, range(dialect.width)))
 
 
 def _empty_rows(table: pa.Table) -> np.ndarray:
@@ -219,10 +218,14 @@ def write(path: Path, pieces: Iterable[pd.DataFrame], *, encoding: str, separato
 def _lines(piece: pd.DataFrame, separator: str) -> str:
     """The text of some rows. Python's `csv` is slow, and Arrow's writer would quote every text."""
     columns = [None] * piece.shape[1]
-    for positions, stacked in values.stacked(piece):
+    for positions, stacked, order in values.stacks(piece):
         fields = values.texts(stacked)
         if stacked.dtype.kind not in "iufb":
             fields = _escaped(fields, separator)
+        if order == "C":
+            fields = fields.take(
+                np.arange(len(fields)).reshape(len(piece), len(positions)).T.ravel()
+            )
         for place, position in enumerate(positions):
             columns[position] = fields.slice(place * len(piece), len(piece))
     rows = pc.binary_join_element_wise(*columns, pa.scalar(separator, values.TEXT))
@@ -237,7 +240,7 @@ def _escaped(texts: pa.Array, separator: str) -> pa.Array:
     is_word = pc.and_not(pc.not_equal(rest, ""), is_negative)
     words = texts.filter(is_word).dictionary_encode()
     distinct = words.dictionary
-    is_formula = cells.matches(distinct, f"(?s){cells.FORMULA_START}.*")
+    is_formula = np.asarray(pc.match_substring_regex(distinct, f"^{cells.FORMULA_START}"))
     if is_formula.any():
         is_formula = is_formula & ~cells.matches(distinct, _NUMBER)
         distinct = pc.if_else(is_formula, _between("'", distinct, ""), distinct)

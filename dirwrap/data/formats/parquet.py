@@ -159,14 +159,15 @@ def _kind_or_text(kind: pa.DataType, column: pd.Series) -> pa.DataType:
 def _table(piece: pd.DataFrame, kinds: dict[int, pa.DataType]) -> pa.Table:
     """A piece as an Arrow table. `kinds` gives the types of its untyped columns, by position."""
 
-    def array(place: int, column: pd.Series) -> pa.Array:
+    arrays = values.column_arrays(piece)
+    for place, array in enumerate(arrays):
         if place not in kinds:
-            return pa.array(column)
-        if kinds[place] != TEXT:
-            return pa.array(values.to_list(column), kinds[place])
-        return pc.if_else(column.notna().to_numpy(), values.texts(column), None)
-
-    arrays = [array(place, column) for place, (_, column) in enumerate(piece.items())]
+            arrays[place] = pa.array(array, from_pandas=True)
+        elif kinds[place] != TEXT:
+            arrays[place] = pa.array(values.to_list(piece.iloc[:, place]), kinds[place])
+        else:
+            column = piece.iloc[:, place]
+            arrays[place] = pc.if_else(column.notna().to_numpy(), values.texts(column), None)
     return pa.table(arrays, names=list(map(values.as_text, piece.columns)))
 
 
@@ -174,4 +175,4 @@ def _write_tables(path: Path, tables: Iterator[pa.Table]) -> None:
     first = next(tables)
     with pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table)
+            writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
