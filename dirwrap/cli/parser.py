@@ -1,155 +1,274 @@
-"""The commands' arguments. It imports nothing heavy, so that `--help` is instant."""
+"""The commands' arguments. This module imports nothing heavy, so that `--help` is instant."""
 
 import argparse
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-_DATA = "an .npz, or a table: .csv, .tsv, .parquet, .jsonl, .json or .xlsx; also .csv.gz and such"
+import dirwrap
+
 _MOST_DRAWS = 10**7
+_OVERVIEW = """\
+Learn which of a black-box classifier's answers to reject.
+
+Start from a table with one row for each input: the classifier's answer in a
+column "prediction", perhaps its "confidence", the true class in "label" on the
+rows where you know it, and a "text" or other features that describe the input.
+"""
+_FIRST_STEPS = """\
+first steps:
+  dirwrap assess answers.csv
+  dirwrap fit answers.csv -o answers.dirwrap --reject 10%
+  dirwrap score answers.dirwrap answers.csv -o decisions.csv
+
+"dirwrap COMMAND --help" describes each command.
+"""
+
+
+class _Command(NamedTuple):
+    """A command's help, and the functions that add its arguments."""
+
+    required: str
+    summary: str
+    details: str
+    example: str
+    parts: Sequence[Callable[[Any], None]]
+
+
+def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
+    """The options of one command. Wrong arguments print a message, and exit with status 2."""
+    parser = build_parser()
+    options = parser.parse_args(argv)
+    if options.command == "certify" and not (options.max_risk or options.sets):
+        parser.error("certify needs --max-risk, --sets or both")
+    return options
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """Each command runs the module of its name."""
+    """The parser of all commands. `command` in its result names the module that is to run."""
+    as_written = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
-        prog="dirwrap", description="Learn which of a black-box classifier's answers to reject."
+        prog="dirwrap", description=_OVERVIEW, epilog=_FIRST_STEPS, formatter_class=as_written
     )
+    parser.add_argument("--version", action="version", version=f"dirwrap {dirwrap.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary, *parts in (
-        ("demo", "run the whole job on a built-in problem", _demo),
-        ("fit", "learn a wrapper from a table, with any number of labels", _data, _fit, _classes),
-        ("certify", "set a wrapper's threshold from fresh labels", _model, _data, _certify),
-        ("score", "add an uncertainty and a decision to each row", _model, _data, _table, _score),
-        ("evaluate", "measure a wrapper beside the black box", _model, _data, _results, _evaluate),
-        (
-            "monitor",
-            "say whether the data has changed, and the promise holds",
-            _model,
-            _data,
-            _results,
-            _monitor,
-        ),
-        ("assess", "assess the black box from few labels", _data, _results, _assess, _classes),
-        ("next", "mark the rows to label next", _data, _table, _next, _classes),
-    ):
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+    for name, (required, summary, details, example, parts) in _commands().items():
+        description = textwrap.fill(f"{summary.capitalize()}. {details}", 79)
+        command = commands.add_parser(
+            name,
+            help=summary,
+            # argparse's own usage would bury the required arguments among dozens of options.
+            usage=f"%(prog)s {required} [options]",
+            description=f"{description}\n\nexample:\n  dirwrap {name} {example}",
+            formatter_class=as_written,
+        )
         for add in parts:
             add(command)
-        command.add_argument("--seed", type=_whole(0, 2**31 - 1), default=0, help="default: 0")
+        meaning = "the seed of the random numbers (default: 0)"
+        command.add_argument("--seed", type=_whole(0, 2**31 - 1), default=0, help=meaning)
     return parser
 
 
+def _commands() -> dict[str, _Command]:
+    return {
+        "demo": _Command(
+            "[-o FILE]",
+            "run the whole job on a built-in problem",
+            "It fits both kinds of wrapper to a black box that is confidently wrong on one cluster "
+            "of points, compares them, and draws a figure. It downloads nothing.",
+            "-o demo.png",
+            [_demo],
+        ),
+        "assess": _Command(
+            "DATA",
+            "estimate how good the black box is, from few labels",
+            "It gives accuracy, precision, recall and calibration, each with an interval. Give it "
+            "the whole table, because the rows without a label narrow the intervals.",
+            "answers.csv --report black-box.html",
+            [_data, _results, _assess, _classes],
+        ),
+        "next": _Command(
+            "DATA -o OUT",
+            "mark the rows to label next",
+            "It copies the table, and marks the rows that it picks in a column chosen_by. Label "
+            "every marked row, and keep the columns that it adds.",
+            "answers.csv -o answers.csv -n 100 --strategy uniform",
+            [_data, _table, _next, _classes],
+        ),
+        "fit": _Command(
+            "DATA -o MODEL",
+            "learn a wrapper from a table, with any number of labels",
+            "A wrapper is a small model that estimates the chance that each of the black box's "
+            "answers is wrong. With --reject, --max-risk or a cost, it also rejects some.",
+            "answers.csv -o answers.dirwrap --reject 10%",
+            [_data, _fit, _classes],
+        ),
+        "certify": _Command(
+            "MODEL DATA (--max-risk R | --sets F)",
+            "set a wrapper's threshold from fresh labels",
+            "The threshold comes with a statistical promise about the error among the rows that it "
+            "accepts. The labelled rows must be a random sample that the wrapper was not trained "
+            "on. The exit status is 3 if they cannot support the promise.",
+            "answers.dirwrap fresh.csv --max-risk 5%",
+            [_model, _data, _certify],
+        ),
+        "score": _Command(
+            "MODEL DATA -o OUT",
+            "add an uncertainty and a decision to each row",
+            "It copies the table, and adds columns such as error_probability and rejected. It "
+            "needs no labels.",
+            "answers.dirwrap today.csv -o decisions.xlsx",
+            [_model, _data, _table, _score],
+        ),
+        "evaluate": _Command(
+            "MODEL DATA",
+            "measure a wrapper on labelled rows",
+            "It compares the wrapper with the black box's own confidence, and tests any promise. "
+            "Use rows that the wrapper was not trained on. The exit status is 3 if a promise is "
+            "broken.",
+            "answers.dirwrap fresh.csv --report wrapper.html",
+            [_model, _data, _results, _evaluate],
+        ),
+        "monitor": _Command(
+            "MODEL DATA",
+            "say whether the data has changed, and a promise still holds",
+            "It compares a table with the rows that the wrapper was fitted or certified on. It "
+            "needs no labels, but uses any that it finds. The exit status is 3 on an alarm.",
+            "answers.dirwrap today.csv",
+            [_model, _data, _results, _monitor],
+        ),
+    }
+
+
 def _demo(command: Any) -> None:
-    command.add_argument(
-        "-o", "--output", type=Path, default=Path("dirwrap-demo.png"), help="the figure to write"
-    )
+    default = Path("dirwrap-demo.png")
+    meaning = f"the figure to write (default: {default})"
+    command.add_argument("-o", "--output", metavar="FILE", type=Path, default=default, help=meaning)
 
 
 def _model(command: Any) -> None:
-    command.add_argument("model", metavar="MODEL", type=Path, help="a file that fit wrote")
-    command.add_argument("--encoder", metavar="FOLDER", help="where its text encoder is now")
+    command.add_argument("model", metavar="MODEL", type=Path, help="a wrapper that fit wrote")
+    meaning = "the folder with the wrapper's text encoder, if that has moved"
+    command.add_argument("--encoder", metavar="FOLDER", help=meaning)
 
 
 def _data(command: Any) -> None:
-    command.add_argument("data", metavar="DATA", type=Path, help=_DATA)
+    meaning = "a table (.csv, .tsv, .parquet, .jsonl, .json, .xlsx, or .csv.gz and such) or an .npz"
+    command.add_argument("data", metavar="DATA", type=Path, help=meaning)
     add = command.add_argument_group(
-        "columns, by name or JMESPath expression (a wrapper remembers them; '' ignores one)"
+        "columns of DATA",
+        "Give a column's name, or a JMESPath expression such as result.labels[0].\n"
+        "An empty name ('') ignores that column. A wrapper remembers these options.",
     ).add_argument
     add("--label", metavar="NAME", help="the true class, empty where unknown (default: label)")
     add("--unlabelled", metavar="TEXT", help="a label that means unknown, such as NA")
-    add(
-        "--prediction",
-        metavar="EXPR",
-        help="the black box's class or classes (default: prediction)",
-    )
-    add("--confidence", metavar="EXPR", help="their probabilities (default: confidence)")
-    add("--probability", metavar="NAME", help="the probability of one of two classes")
-    add("--prob-prefix", metavar="TEXT", help="begins each class's column (default: prob_)")
-    add("--emb-prefix", metavar="TEXT", help="begins each embedding column (default: emb_)")
-    add("--text", metavar="NAME", help="text to embed (default: text)")
-    add("--id", metavar="NAME", help="names each row; rows with one name are the same row")
-    add("--group", metavar="NAME", help="says which rows belong together, such as a customer's")
-    add = command.add_argument_group("file").add_argument
-    add("--embeddings", metavar="FILE.npy", type=Path, help="default: DATA's name, with .npy")
-    add(
-        "--encoding",
-        type=_encoding,
-        default="utf-8",
-        help="of text tables, in and out (default: utf-8)",
-    )
+    meaning = "the black box's answer, or its top few classes (default: prediction)"
+    add("--prediction", metavar="EXPR", help=meaning)
+    meaning = "the probability that it gave to that answer or those classes (default: confidence)"
+    add("--confidence", metavar="EXPR", help=meaning)
+    meaning = "with two classes, a column with the probability of one fixed class"
+    add("--probability", metavar="NAME", help=meaning)
+    meaning = "how the columns with each class's probability begin (default: prob_)"
+    add("--prob-prefix", metavar="TEXT", help=meaning)
+    add("--emb-prefix", metavar="TEXT", help="how the embedding's columns begin (default: emb_)")
+    add("--text", metavar="NAME", help="a text to turn into features (default: text)")
+    add("--id", metavar="NAME", help="each row's identity; rows with one id are the same row")
+    meaning = "a column that says which rows belong together, such as a customer number"
+    add("--group", metavar="NAME", help=meaning)
+    add = command.add_argument_group("files").add_argument
+    meaning = "features with one row for each row of DATA (default: DATA's name, with .npy)"
+    add("--embeddings", metavar="FILE.npy", type=Path, help=meaning)
+    meaning = "the encoding of the text tables that are read and written (default: utf-8)"
+    add("--encoding", metavar="NAME", type=_encoding, default="utf-8", help=meaning)
 
 
 def _classes(command: Any) -> None:
-    group = command.add_argument_group("classes")
+    group = command.add_argument_group("the black box's output")
     add = group.add_mutually_exclusive_group().add_argument
-    add("--logits", action="store_true", help="the black box's numbers are logits")
-    add("--log-probs", action="store_true", help="they are log-probabilities")
-    add("--votes", action="store_true", help="they are counts")
+    add("--logits", action="store_true", help="its numbers are logits, not probabilities")
+    add("--log-probs", action="store_true", help="its numbers are log-probabilities")
+    add("--votes", action="store_true", help="its numbers are counts of votes")
     add = group.add_argument
-    add("--positive", metavar="CLASS", help="the class that --probability is of")
-    add("--cutoff", metavar="T", type=_share, help="answer that class from this probability up")
-    add("--classes", metavar="A,B", type=_names, default=(), help="default: those that occur")
-    add("--class-map", metavar="FILE", type=Path, help="a table of prediction and label pairs")
-    add("--average", action="store_true", help="average mapped probabilities; do not sum them")
+    add("--positive", metavar="CLASS", help="the class whose probability is in --probability")
+    meaning = "the black box answers that class when its probability is T or more"
+    add("--cutoff", metavar="T", type=_share, help=meaning)
+    meaning = "all the classes (default: those that occur in DATA)"
+    add("--classes", metavar="A,B", type=_names, default=(), help=meaning)
+    meaning = "a table that pairs the black box's classes (prediction) with yours (label)"
+    add("--class-map", metavar="FILE", type=Path, help=meaning)
+    meaning = "average the probabilities that map to one class, instead of summing them"
+    add("--average", action="store_true", help=meaning)
 
 
 def _fit(command: Any) -> None:
     add = command.add_argument
-    add("-o", "--output", metavar="MODEL", type=Path, required=True, help="the file to write")
-    add("--method", choices=("auto", "paper"), default="auto", help="default: auto")
-    add("--ood", metavar="FILE", type=Path, help="out-of-distribution rows, laid out like DATA")
+    add("-o", "--output", metavar="MODEL", type=Path, required=True, help="the wrapper to write")
+    threshold = command.add_mutually_exclusive_group()
+    meaning = "reject this share of rows, such as 0.1 or 10%%"
+    threshold.add_argument("--reject", metavar="F", type=_share, help=meaning)
+    _promises(command, threshold)
+    _costs(command)
+    _features(command)
     add(
         "--answer",
         choices=("prediction", "suggestion"),
         default="prediction",
-        help="judge the black box's class (the default), or the one that the wrapper suggests",
+        help="accept or reject the black box's class (the default), or the class that the wrapper "
+        "suggests",
     )
-    _draws(command, "train through")
-    _features(command)
-    threshold = command.add_mutually_exclusive_group()
-    threshold.add_argument("--reject", metavar="F", type=_share, help="reject this share of rows")
-    _promises(command, threshold)
-    _costs(command)
+    meaning = "examples of inputs that belong to no class, laid out like DATA, to be rejected"
+    add("--ood", metavar="FILE", type=Path, help=meaning)
+    meaning = "paper is the method of Mena et al. (default: auto)"
+    add("--method", choices=("auto", "paper"), default="auto", help=meaning)
+    meaning = "with --method paper, train through M draws a row; 0 uses a formula (default: 1000)"
+    add("--samples", metavar="M", type=_whole(0, _MOST_DRAWS), help=meaning)
 
 
 def _features(command: Any) -> None:
     add = command.add_mutually_exclusive_group().add_argument
-    add("--features", metavar="A,B", type=_names, default=(), help="columns to learn from")
-    add("--encoder", metavar="MODEL", help="a Hugging Face ONNX model, or a folder, for the text")
+    meaning = "columns to learn from (default: the embeddings, or else the text)"
+    add("--features", metavar="A,B", type=_names, default=(), help=meaning)
+    meaning = "the Hugging Face ONNX model, or the folder, that turns the text into features"
+    add("--encoder", metavar="MODEL", help=meaning)
 
 
 def _certify(command: Any) -> None:
-    command.add_argument("-o", "--output", type=Path, help="default: replace MODEL")
+    meaning = "the wrapper to write (default: replace MODEL)"
+    command.add_argument("-o", "--output", metavar="FILE", type=Path, help=meaning)
     _promises(command, command)
 
 
-def _promises(command: Any, group: Any) -> None:
-    meaning = "certify that the error among accepted rows is at most R"
-    group.add_argument("--max-risk", metavar="R", type=_share, help=meaning)
-    meaning = "the chance that the certificate is wrong (default: 0.05)"
-    command.add_argument("--delta", type=_share, default=0.05, help=meaning)
+def _promises(command: Any, threshold: Any) -> None:
+    """`threshold` is the command, or its group of options that exclude each other."""
+    meaning = "promise that at most this share of the accepted rows is wrong, such as 5%%"
+    threshold.add_argument("--max-risk", metavar="R", type=_share, help=meaning)
     add = command.add_argument
-    add("--sets", metavar="F", type=_share, help="give sets that hold this share of the labels")
-    add("--per", metavar="answer|label|COLUMN", help="certify within each of these, all at once")
+    meaning = "give each row a set of classes, and promise that this share of sets holds the label"
+    add("--sets", metavar="F", type=_share, help=meaning)
+    meaning = "keep the promise within each answer, each true class, or each value of a column"
+    add("--per", metavar="answer|label|COLUMN", help=meaning)
+    meaning = "the chance, over the choice of labelled rows, that a promise fails (default: 0.05)"
+    add("--delta", metavar="D", type=_share, default=0.05, help=meaning)
 
 
 def _costs(command: Any) -> None:
     add = command.add_argument
-    meaning = "decide by a table of prediction, label and cost, where a prediction may be review"
+    meaning = "decide by expected cost, from a table with the columns prediction, label and cost"
     add("--cost", metavar="FILE", type=Path, help=meaning)
-    meaning = "the cost of a review; without --cost, an error costs 1"
+    meaning = "the cost of rejecting a row for review; without --cost, an error costs 1"
     add("--review-cost", metavar="X", type=_amount, help=meaning)
 
 
 def _score(command: Any) -> None:
-    _draws(command)
-    _costs(command)
-    meaning = "do not check that the features belong to their rows"
+    _evaluate(command)
+    meaning = "skip the check that the features are in the same order as the rows"
     command.add_argument("--trust-features", action="store_true", help=meaning)
 
 
 def _evaluate(command: Any) -> None:
-    _draws(command)
+    meaning = "also score from M random draws a row (default: 1000 for a paper wrapper, else 0)"
+    command.add_argument("--samples", metavar="M", type=_whole(0, _MOST_DRAWS), help=meaning)
     _costs(command)
 
 
@@ -166,45 +285,47 @@ def _table(command: Any) -> None:
     command.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help=meaning)
 
 
-def _draws(command: Any, purpose: str = "also score from") -> None:
-    meaning = f"{purpose} M draws a row (default: 1000 for the paper's method, otherwise 0)"
-    command.add_argument("--samples", metavar="M", type=_whole(0, _MOST_DRAWS), help=meaning)
-
-
 def _results(command: Any) -> None:
-    command.add_argument("--json", action="store_true", help="print JSON")
-    command.add_argument("--report", metavar="FILE.html", type=Path, help="also write one page")
+    command.add_argument("--json", action="store_true", help="print every figure, as JSON")
+    meaning = "also write a web page that explains the results"
+    command.add_argument("--report", metavar="FILE.html", type=Path, help=meaning)
 
 
 def _assess(command: Any) -> None:
-    _features(command)
     add = command.add_argument
-    meaning = "poster gives each class its own Beta(1, 1) prior (default: auto)"
-    add("--method", choices=("auto", "poster"), default="auto", help=meaning)
     add("--by", metavar="NAME", help="also give the accuracy for each value of this column")
-    add("--compare", metavar="NAME", help="the column with another black box's classes")
-    add("--margin", type=_share, default=0.05, help="a gap too small to matter (default: 0.05)")
-    add("--cost", metavar="FILE", type=Path, help="a table of prediction, label and cost")
+    meaning = "compare with another black box, whose answers are in this column"
+    add("--compare", metavar="NAME", help=meaning)
+    meaning = "a gap in accuracy too small to matter in a comparison (default: 0.05)"
+    add("--margin", metavar="G", type=_share, default=0.05, help=meaning)
+    meaning = "estimate an answer's cost, from a table with the columns prediction, label and cost"
+    add("--cost", metavar="FILE", type=Path, help=meaning)
+    _features(command)
+    meaning = "poster is the method of Ji et al., which takes each class alone (default: auto)"
+    add("--method", choices=("auto", "poster"), default="auto", help=meaning)
 
 
 def _next(command: Any) -> None:
-    _features(command)
     add = command.add_argument
-    add("-n", "--count", type=_whole(1, 10**9), default=50, help="rows to label (default: 50)")
-    add(
-        "--target",
-        choices=("least_accurate", "most_accurate", "most_biased", "accuracy", "wrapper"),
-        default="least_accurate",
-        help="the class to find (default: least_accurate); or accuracy, to estimate it from the "
-        "fewest labels; or wrapper, to teach one most",
-    )
-    add("--top", type=_whole(1, 10**9), default=1, help="how many classes to find (default: 1)")
+    meaning = "mark rows until this many wait for a label (default: 50)"
+    add("-n", "--count", metavar="N", type=_whole(1, 10**9), default=50, help=meaning)
     add(
         "--strategy",
         choices=("auto", "thompson", "random", "uniform"),
         default="auto",
-        help="only rows picked by uniform can certify a threshold (default: auto)",
+        help="uniform picks a random sample, the only kind that can certify a wrapper; the others "
+        "pick rows for the target (default: auto)",
     )
+    add(
+        "--target",
+        choices=("least_accurate", "most_accurate", "most_biased", "accuracy", "wrapper"),
+        default="least_accurate",
+        help="what the labels are for: to find the least accurate class (the default), the most "
+        "accurate or the most overconfident; to estimate overall accuracy; or to train a wrapper",
+    )
+    meaning = "how many classes to find (default: 1)"
+    add("--top", metavar="K", type=_whole(1, 10**9), default=1, help=meaning)
+    _features(command)
 
 
 def _whole(least: int, most: int) -> Callable[[str], int]:
@@ -220,7 +341,7 @@ def _number(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        return float("nan")  # which lies in no range
+        return float("nan")  # NaN fails every range check, whose message then applies
 
 
 def _share(text: str) -> float:

@@ -22,6 +22,12 @@ class Result(NamedTuple):
         return json.loads(self.out, parse_constant=pytest.fail)
 
 
+@pytest.fixture(autouse=True)
+def _spare_the_users_cache(monkeypatch):
+    """A test that starts the executable must not write to the cache of whoever runs the tests."""
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+
+
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
     """Run a command line in an empty folder."""

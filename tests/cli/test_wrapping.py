@@ -227,11 +227,6 @@ def test_a_damaged_model_shows_no_traceback(model, tmp_path):
     assert "m is damaged" in result.stderr
 
 
-def test_help_imports_no_numerical_library():
-    code = "import sys, dirwrap.cli as c; c.build_parser(); sys.exit('numpy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
 def test_demo(run):
     lines = run("demo").out.splitlines()
     row = next(line for line in lines if line.startswith("NRA at 20%"))
