@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,26 +13,20 @@ import pandas as pd
 import pyarrow as pa
 from jax import Array
 
-from dirwrap._checks import InputError, Progress
-from dirwrap.data import cells, destinations, extras, feature_choice
+from dirwrap._checks import Progress
+from dirwrap.data import destinations, extras, feature_choice
 from dirwrap.data.sources import Piece
 from dirwrap.data.table import Origin, TableLike, as_table, open_for
 from dirwrap.decisions.deciding import Rulings, column_of, rule
 from dirwrap.decisions.pairing import PairingCheck
 from dirwrap.decisions.strata import Strata
 from dirwrap.workflows.rules import with_cost_table
+from dirwrap.workflows.score_columns import EVIDENCE, MEASURES, add_columns
 from dirwrap.wrapper.auto.model import AutoModel
 from dirwrap.wrapper.inputs import Inputs
 from dirwrap.wrapper.methods import METHODS
 from dirwrap.wrapper.model import Wrapper
 from dirwrap.wrapper.scoring import Scores, error_interval, inputs_for, sample_inputs, score_inputs
-
-_MEASURES = ("uncertainty", "error_probability", "entropy", "variation_ratio")
-_ALWAYS = {*_MEASURES, "beta", "predicted_class", "suggested_class"}
-_SOMETIMES = {"rejected", *(f"sampled_{name}" for name in _MEASURES)}
-_EVIDENCE = ("mutual_information", "error_probability_low", "error_probability_high")
-# A column with one of these names is the user's own unless the others of its kind are there too.
-_KINDS = (set(_EVIDENCE), {"cheapest_class", "expected_cost"}, {"prediction_set", "set_size"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,13 +34,14 @@ class Decisions:
     """The result of `score_table`.
 
     Attributes:
-        rows: How many were scored.
-        rejected: How many were rejected, or `None` if the wrapper rejects none.
-        unanswered: In how many the black box gave none of the classes.
+        rows: How many rows were scored.
+        rejected: How many were rejected, or `None` if the wrapper has no rule for rejecting.
+        unanswered: In how many rows the black box gave none of the classes.
         frame: The table with its new columns, or `None` if it was written to a file.
         features: Which features were read, in words, or `None` if the wrapper uses none.
-        expected_cost, set_size: With costs or sets, their means.
-        notes: Remarks on the data.
+        expected_cost: The mean expected cost of a row's decision, if costs decide.
+        set_size: The mean number of classes in a prediction set, if the wrapper gives sets.
+        notes: Remarks on the data, which the command would print.
     """
 
     rows: int
@@ -71,34 +66,54 @@ def score_table(
     trust_features: bool = False,
     progress: Progress = iter,
 ) -> Decisions:
-    """Do what `dirwrap score` does: add `uncertainty`, `rejected` and other columns to a table.
+    """Add `uncertainty`, `rejected` and other columns to a table, as `dirwrap score` does.
+
+    docs/commands.md lists the columns. If the table has been scored before, the new columns replace
+    the earlier ones. Its other columns and the order of its rows are kept.
 
     Args:
         key: A JAX random key, for the `sampled_` columns. No decision depends on it.
         wrapper: From `fit_table`, `fit` or `load`.
         table: A `Table`, a DataFrame or a path. It needs no labels.
-        output: A table to write, a few thousand rows at a time, in place of returning a frame.
-        num_samples: Also score from this many draws a row. The default is 1000 for the paper's
-            method, and otherwise `None`.
-        cost, review_cost: Decide by these costs, as in `fit_table`, in place of the wrapper's own
-            threshold or costs.
-        trust_features: Do not check that the features belong to their rows.
+        output: The path of a table to write, in place of returning a frame. The rows are read and
+            written a few thousand at a time, so the table need not fit in memory.
+        num_samples: Also score from this many random draws a row. The default is 1000 for the
+            paper's method, and otherwise `None`, which adds no such columns.
+        cost: Decide by expected cost, in place of the wrapper's own threshold or costs. It is a
+            DataFrame or a path with the columns `prediction`, `label` and `cost`. A pair that is
+            not listed costs 1 if wrong, and 0 if right.
+        review_cost: The cost of rejecting a row for review. A row is rejected if that is cheaper
+            than every answer is expected to be.
+        trust_features: Skip the check that the features are in the same order as the rows.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
 
+    Returns:
+        The scored table, and counts of what was decided.
+
     Raises:
-        InputError: If the features plainly do not belong to their rows. Nothing is written.
+        InputError: If the features plainly do not belong to their rows, or if a column of the
+            user's own would be overwritten. Nothing is written.
+
+    Example:
+        >>> import dirwrap
+        >>> labels = ["spam"] * 45 + ["ham"] * 30 + ["spam"] * 25
+        >>> frame = pd.DataFrame({"prediction": ["spam"] * 50 + ["ham"] * 50, "label": labels})
+        >>> wrapper = dirwrap.fit_table(jax.random.key(0), frame, reject=0.5).wrapper
+        >>> scored = score_table(jax.random.key(0), wrapper, frame).frame
+        >>> scored.groupby("prediction").rejected.all().to_dict()
+        {'ham': True, 'spam': False}
     """
     table = as_table(table)
     reader = open_for(wrapper, table)
     wrapper, notes = with_cost_table(wrapper, reader, table, cost, review_cost)
-    names = np.array([*reader.schema.classes, ""], object)
+    names = np.array([*reader.schema.classes, ""], object)  # class -1, no answer, is the last
     draws, per = count_draws(wrapper, num_samples), column_of(wrapper)
     totals: defaultdict[str, Any] = defaultdict(int)
     pairing = PairingCheck(None if trust_features else wrapper.record.reference)
 
     def read(piece: Piece) -> tuple[pd.DataFrame, Inputs, Strata | None]:
         batch = reader.unlabelled(piece, progress)
-        totals["silent"] += int(np.sum(batch.output.predicted < 0))
+        totals["unanswered_before_map"] += int(np.sum(batch.output.predicted < 0))
         column = extras.piece_strata(piece, per) if per else None
         return piece.frame, inputs_for(wrapper, batch), column
 
@@ -113,11 +128,13 @@ def score_table(
             totals["unanswered"] += int(np.sum(inputs.predicted < 0))
             for name in added.keys() & {"rejected", "expected_cost", "set_size"}:
                 totals[name] += added[name].sum().item()
-            yield pd.concat([_unscored(frame, added), pd.DataFrame(added, frame.index)], axis=1)
-        reader.check_answers(totals["silent"], totals["rows"])
+            frame, renamings = add_columns(frame, added)
+            notes += tuple(note for note in renamings if note not in notes)
+            yield frame
+        reader.check_answers(totals["unanswered_before_map"], totals["rows"])
         with reader.source.naming_errors():
             notes += pairing.conclude(
-                ". For rows that were picked for being odd, give --trust-features"
+                ". If these rows were picked for being unusual, give --trust-features"
             )
 
     frame = None
@@ -128,7 +145,7 @@ def score_table(
         destinations.check_output(
             output, [Path(cost)] if isinstance(cost, str | os.PathLike) else []
         )
-        # An earlier day's decisions may go, but not a table in which someone is labelling.
+        # An earlier output of `score` may be replaced, but not a table that is being labelled.
         guard = destinations.holds_marks(output, reader, unless="uncertainty")
         destinations.write_rows(output, reader, scored(), guard=guard)
     means = {
@@ -147,31 +164,34 @@ def count_draws(wrapper: Wrapper, num_samples: int | Literal["default"] | None) 
 
 def _score_columns(
     key: Array,
-    start: int,
+    first_row: int,
     wrapper: Wrapper,
     inputs: Inputs,
     scores: Scores,
     names: np.ndarray,
     draws: int | None,
 ) -> dict[str, Any]:
-    added: dict[str, Any] = {name: getattr(scores, name) for name in (*_MEASURES, "beta")}
-    if isinstance(wrapper.model, AutoModel):  # only its β is evidence
-        added |= zip(_EVIDENCE, (scores.mutual_information, *error_interval(scores)), strict=True)
+    """The columns that describe the rows of one piece of the table, whatever is decided."""
+    added: dict[str, Any] = {name: getattr(scores, name) for name in (*MEASURES, "beta")}
+    # These columns take β for an amount of evidence, which it is only in the default model.
+    if isinstance(wrapper.model, AutoModel):
+        added |= zip(EVIDENCE, (scores.mutual_information, *error_interval(scores)), strict=True)
     if draws:
-        sampled = sample_inputs(jax.random.fold_in(key, start), wrapper.model, inputs, draws)
-        added |= {f"sampled_{name}": np.asarray(getattr(sampled, name)) for name in _MEASURES}
+        sampled = sample_inputs(jax.random.fold_in(key, first_row), wrapper.model, inputs, draws)
+        added |= {f"sampled_{name}": np.asarray(getattr(sampled, name)) for name in MEASURES}
     added["predicted_class"] = names[inputs.predicted]
     added["suggested_class"] = names[np.argmax(scores.mean, axis=1)]
     return added
 
 
-def _rule_columns(rulings: Rulings, q: Array, names: np.ndarray) -> dict[str, Any]:
+def _rule_columns(rulings: Rulings, probabilities: Array, names: np.ndarray) -> dict[str, Any]:
+    """The columns that hold the wrapper's decisions, by those rules that it has."""
     added: dict[str, Any] = {}
     if rulings.expected_cost is not None:
         added |= {"cheapest_class": names[rulings.answer], "expected_cost": rulings.expected_cost}
     if rulings.sets is not None:
         rows, classes = np.nonzero(rulings.sets)
-        likeliest_first = classes[np.lexsort((-q[rows, classes], rows))]
+        likeliest_first = classes[np.lexsort((-probabilities[rows, classes], rows))]
         sizes = rulings.sets.sum(axis=1)
         members = pa.array(names, pa.large_string()).take(likeliest_first)
         lists = pa.LargeListArray.from_arrays(np.r_[0, sizes.cumsum()], members)
@@ -179,13 +199,3 @@ def _rule_columns(rulings: Rulings, q: Array, names: np.ndarray) -> dict[str, An
     if rulings.rejected is not None:
         added["rejected"] = rulings.rejected
     return added
-
-
-def _unscored(frame: pd.DataFrame, added: Iterable[str]) -> pd.DataFrame:
-    """Drop the columns of an earlier scoring, but never a column of the user's own."""
-    keys, earlier = frame.columns.map(cells.key), set()
-    if _ALWAYS.issubset(keys):
-        earlier = _ALWAYS.union(_SOMETIMES, *(kind for kind in _KINDS if kind.issubset(keys)))
-    if (own := keys.isin(_ALWAYS.union(_SOMETIMES, added) - earlier)).any():
-        raise InputError(f"The column {frame.columns[own][0]!r} would be overwritten; rename it.")
-    return frame.loc[:, ~keys.isin(earlier)]
