@@ -1,4 +1,4 @@
-"""A scikit-learn classifier round one that is frozen. It needs the extra `sklearn`."""
+"""A scikit-learn classifier that wraps an already fitted one. It needs the extra `sklearn`."""
 
 import copy
 from typing import Any, Self
@@ -46,10 +46,17 @@ class WrappedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             categories and gaps, or a list of texts to embed.
         answer: What `predict` gives, and a certificate is about: the wrapper's own `"suggestion"`,
             or the black box's `"prediction"`.
-        reject, max_risk, delta, sets: As in `fit_table`.
-        per: `"answer"`, `"label"`, or a column of the DataFrame `X`.
-        costs, review_cost: As in `with_costs`, in the order of `classes_`. `predict` then gives the
-            cheapest answer.
+        reject: Reject this share of rows. It promises no error rate.
+        max_risk: Instead, keep some labelled rows out of training, and certify on them that the
+            error among accepted rows is at most this.
+        delta: The chance, over the choice of the labelled rows, that a promise is broken.
+        sets: Give each row a set of classes, and certify that this share of sets holds the label.
+        per: Keep the promises within each `"answer"`, each `"label"`, or each value of this column
+            of the DataFrame `X`.
+        costs: `[C, C]`; the cost of each answer (row) for each true class (column), in the order
+            of `classes_`. `predict` then gives the answer with the lowest expected cost.
+        review_cost: The cost of a review. A row is rejected if that is cheaper than every answer is
+            expected to be. Without `costs`, an error costs 1.
         random_state: A seed, or a NumPy `RandomState`.
 
     Attributes:
@@ -100,9 +107,13 @@ class WrappedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """Fit the wrapper, on rows that the black box was not trained on.
 
         Args:
-            X: What the black box takes.
-            y: The true classes. `None`, or -1 if a fitted black box has no such class, is no label.
+            X: `N` inputs, in the form that the black box takes.
+            y: `[N]` true classes. `None` marks a row without a label, and so does -1 if the black
+                box is fitted and has no such class.
             groups: `[N]` names of rows that belong together, such as one customer's.
+
+        Returns:
+            This estimator.
 
         Raises:
             CertificationError: If `max_risk` or `sets` cannot be certified.
@@ -150,7 +161,7 @@ class WrappedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class to act on, for rejected rows too."""
+        """The class to act on for each row of `X`, even if the row is rejected."""
         scores, rulings = self._apply(X)
         return self.classes_[np.where(rulings.answer < 0, scores.answer, rulings.answer)]
 
@@ -160,12 +171,12 @@ class WrappedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return mean / mean.sum(axis=1, keepdims=True)
 
     def uncertainty(self, X: Any) -> np.ndarray:
-        """What the wrapper rejects by; higher is worse."""
+        """`[N]`; the value that rows are rejected by. Higher means more likely wrong."""
         return np.asarray(self._apply(X)[0].uncertainty)
 
     @available_if(lambda self: (self.reject, self.max_risk, self.review_cost) != (None,) * 3)
     def rejected(self, X: Any) -> np.ndarray:
-        """Whether each row goes to review."""
+        """`[N]`; whether each row should go to review instead of being acted on."""
         return np.asarray(self._apply(X)[1].rejected)
 
     @available_if(lambda self: self.sets is not None)
@@ -174,6 +185,7 @@ class WrappedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return np.asarray(self._apply(X)[1].sets)
 
     def __sklearn_clone__(self) -> Self:
+        """Keep fitted parts fitted. A plain clone would forget what the black box has learned."""
         fresh = super().__sklearn_clone__()
         for name in "estimator", "features":
             if hasattr(part := getattr(self, name), "fit") and _is_fitted(part):
@@ -184,15 +196,17 @@ class WrappedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return hasattr(self, "wrapper_")
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
-        """Only plain numbers are converted, since the black box may need `X` as it came."""
+        """Validate `X`. Only plain numbers are converted, as the black box may need `X` itself."""
         if self.features is None and _is_text(X):
             return X
         as_given = self.features is not None or isinstance(X, pd.DataFrame)
+        fewest = 4 if reset else 1  # two rows may train the black box, and two the wrapper
         return validate_data(
-            self, X, reset=reset, skip_check_array=as_given, ensure_min_samples=1 + 3 * reset
+            self, X, reset=reset, skip_check_array=as_given, ensure_min_samples=fewest
         )
 
     def _read_labels(self, y: Values) -> tuple[np.ndarray, np.ndarray]:
+        """The labels as a vector, and a mask of the rows that have one."""
         y = column_or_1d(y, warn=True)
         if y.dtype.kind == "f":
             assert_all_finite(y, input_name="y")
@@ -224,7 +238,7 @@ class WrappedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         elif hasattr(self, "feature_names_in_"):
             names = [f"x{i}" for i in range(X.shape[1])]
             frame = frame.join(pd.DataFrame(X).set_axis(names, axis=1).reset_index(drop=True))
-            options["features"] = names * (columns is not None)
+            options["features"] = [] if columns is None else names  # a fitted wrapper knows them
         else:
             options["embeddings"] = X
         if columns is None:
@@ -259,7 +273,7 @@ def _is_text(X: Any) -> bool:
 def _half(
     rng: np.random.RandomState, y: np.ndarray, known: np.ndarray, groups: np.ndarray | None
 ) -> np.ndarray:
-    """A mask of every other labelled row of each class, or of half of the groups."""
+    """The rows to train a black box on: half the labelled rows of each class, or of the groups."""
     if groups is not None:
         return known & pd.Series(groups).isin(rng.permutation(pd.unique(groups))[::2]).to_numpy()
     shuffled = pd.Series(y)[known].sample(frac=1, random_state=rng)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
@@ -45,10 +46,17 @@ def rejection_curves(
     metric: Literal["nra", "cq", "rq"] = "nra",
     ax: Axes | None = None,
 ) -> Axes:
-    """One of the `rejection_metrics` against the share of rows rejected, up to 95%.
+    """Plot what is gained by rejecting the most uncertain rows, for shares from 0 to 95%.
 
     Args:
-        rankings: A name for each curve, and its `(uncertainty, correct)`.
+        rankings: For each curve, its name and the pair `(uncertainty, correct)`, each `[N]`.
+        metric: `"nra"` is the accuracy of the accepted rows. `"cq"` is the share of rows that are
+            right and accepted, or wrong and rejected. `"rq"` is the odds of an error among the
+            rejected rows, over those among all rows.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
 
     Example:
         >>> ax = rejection_curves({"wrapper": ([1, 2, 3, 4], [1, 1, 1, 0])})
@@ -62,14 +70,24 @@ def rejection_curves(
     }
     ax = _curves(ax, curves)
     ax.set(xlabel="Share of rows rejected", ylabel=_METRICS[metric], xlim=(0, _REJECTED[-1]))
-    ax.xaxis.set_major_formatter(_percent)
+    ax.xaxis.set_major_formatter(PercentFormatter(xmax=1))
     if metric != "rq":
-        ax.yaxis.set_major_formatter(_percent)
+        ax.yaxis.set_major_formatter(PercentFormatter(xmax=1))
     return ax
 
 
 def reliability(diagram: Reliability, *, mass: float = 0.95, ax: Axes | None = None) -> Axes:
-    """A `reliability_diagram`: accuracy against confidence, over bars of each bin's share of rows.
+    """Plot accuracy against confidence, over bars that show each bin's share of the rows.
+
+    A point below the diagonal means that the black box is overconfident in that bin.
+
+    Args:
+        diagram: From `reliability_diagram`, or an `Assessment`'s `diagram`.
+        mass: The probability in each interval.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
 
     Example:
         >>> import dirwrap
@@ -86,7 +104,7 @@ def reliability(diagram: Reliability, *, mass: float = 0.95, ax: Axes | None = N
     ax.bar(middles, shares[filled], 0.94 * width, color="0.88", label="Share of rows")
     ax.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.01), ylim=(0, 1.01))
     for axis in ax.xaxis, ax.yaxis:
-        axis.set_major_formatter(_percent)
+        axis.set_major_formatter(PercentFormatter(xmax=1))
     ax.legend(loc="upper left", frameon=False)
     return ax
 
@@ -99,12 +117,17 @@ def class_accuracy(
     mass: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """The precision of the `most` least precise predicted classes, the lowest at the top.
+    """Plot the precision of each predicted class with its interval, the lowest at the top.
 
     Args:
         classes: From `assess_classes`, or an `Assessment`'s `posteriors`.
-        names: One a class. The default is their numbers.
+        names: A name for each class. The default is their numbers.
+        most: How many classes to show.
         mass: The probability in each interval.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
 
     Example:
         >>> import dirwrap
@@ -127,7 +150,19 @@ def class_bias(
     mass: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """Like `class_accuracy`, for confidence minus accuracy. The most overconfident is at the top.
+    """Plot each predicted class's mean confidence minus its precision, the highest at the top.
+
+    To the right of zero, the black box is overconfident when it gives that class.
+
+    Args:
+        classes: From `assess_classes` with confidences, or an `Assessment`'s `posteriors`.
+        names: A name for each class. The default is their numbers.
+        most: How many classes to show.
+        mass: The probability in each interval.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
 
     Example:
         >>> import dirwrap
@@ -154,14 +189,18 @@ def uncertainty_by_class(
     most: int = 20,
     ax: Axes | None = None,
 ) -> Axes:
-    """The median, the middle half and the middle 90% of each class's uncertainty.
+    """Plot the median, the middle half and the middle 90% of each class's uncertainty.
 
     Args:
-        uncertainty: `[N]`.
+        uncertainty: `[N]` values, such as `Scores.uncertainty`.
         classes: `[N]` predicted or true classes, or -1 to leave a row out.
-        names: One a class. The default is their numbers.
+        names: A name for each class. The default is their numbers.
         threshold: Drawn as a line, if given.
         most: How many classes to show. Those with the highest medians come first.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
 
     Example:
         >>> print(uncertainty_by_class([0.1, 0.3, 0.8], [0, 0, 1]).lines[0].get_xdata())
@@ -189,7 +228,17 @@ def uncertainty_by_class(
 
 
 def simplex(draws: Values, names: Sequence[str] | None = None, *, ax: Axes | None = None) -> Axes:
-    """`[M, 3]` draws of class probabilities as points in a triangle, with a cross at their mean.
+    """Plot probabilities of three classes as points in a triangle, with a cross at their mean.
+
+    A point at a corner gives that corner's class all the probability.
+
+    Args:
+        draws: `[M, 3]` probabilities, such as draws from `sample_dirichlet`.
+        names: A name for each of the three classes. The default is their numbers.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
 
     Example:
         >>> import dirwrap, jax
@@ -202,7 +251,7 @@ def simplex(draws: Values, names: Sequence[str] | None = None, *, ax: Axes | Non
         raise InputError(f"draws has {draws.shape[1]} classes; a triangle shows 3, so merge some.")
     ax, points = _axes(ax), draws @ _CORNERS
     ax.fill(*_CORNERS.T, facecolor="none", edgecolor="0.45", linewidth=1)
-    ax.scatter(points[:, 0], points[:, 1], s=10, alpha=0.3, linewidths=0, zorder=2)
+    ax.scatter(points[:, 0], points[:, 1], s=10, color="C0", alpha=0.3, linewidths=0, zorder=2)
     ax.plot(*points.mean(axis=0), "x", color="C1", markersize=8, markeredgewidth=2)
     for name, (x, y) in zip(_names(names, len(_CORNERS)), _CORNERS, strict=True):
         ax.text(x, y + (0.06 if y else -0.07), _label(name), ha="center", va="center")
@@ -212,7 +261,14 @@ def simplex(draws: Values, names: Sequence[str] | None = None, *, ax: Axes | Non
 
 
 def labelling_success(simulations: Mapping[str, Simulation], *, ax: Axes | None = None) -> Axes:
-    """The share of runs with the right answer after each label, for named `simulate_labelling`s.
+    """Plot the share of simulated searches that have found the right class, after each label.
+
+    Args:
+        simulations: For each curve, its name and a result of `simulate_labelling`.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
 
     Example:
         >>> runs = Simulation(guesses=None, asked=None, success=np.array([0.5, 1.0]))
@@ -224,7 +280,7 @@ def labelling_success(simulations: Mapping[str, Simulation], *, ax: Axes | None 
     }
     ax = _curves(ax, curves)
     ax.set(xlabel="Labels", ylabel="Runs with the right answer", xlim=(0, None), ylim=(0, 1.02))
-    ax.yaxis.set_major_formatter(_percent)
+    ax.yaxis.set_major_formatter(PercentFormatter(xmax=1))
     return ax
 
 
@@ -256,7 +312,10 @@ def _class_rows(
     most: int,
     superlative: str,
 ) -> np.ndarray:
-    """Give a row of the axes to each present class that is early in `order`, and return those."""
+    """Label the y axis with the `most` present classes that are lowest in `order`, and return them.
+
+    If some are left out, the title says so, and `superlative` describes those that are shown.
+    """
     names, ranked = _names(names, len(order)), np.argsort(order, kind="stable")
     shown = ranked[present[ranked]][: require_count("most", most)]
     ax.set_yticks(range(len(shown)), [_label(names[number]) for number in shown])
@@ -272,11 +331,7 @@ def _intervals(ax: Axes, posterior: Beta | Measure, mass: float) -> None:
     places = np.arange(len(posterior.mean))
     ax.hlines(places, *posterior.interval(mass), color="C0")
     ax.plot(posterior.mean, places, "o", markersize=4)
-    ax.xaxis.set_major_formatter(_percent)
-
-
-def _percent(share: float, position: float | None) -> str:
-    return f"{round(100 * share, 6) + 0:g}%".replace("-", "\N{MINUS SIGN}")
+    ax.xaxis.set_major_formatter(PercentFormatter(xmax=1))
 
 
 def _names(names: Sequence[str] | None, count: int) -> list[str]:

@@ -12,11 +12,12 @@ from dirwrap.data.table import Table
 
 
 def key(options: Namespace) -> Array:
+    """The random key for `--seed`."""
     return jax.random.key(options.seed)
 
 
 def table(options: Namespace) -> Table:
-    """DATA, with those of a table's options that the command has."""
+    """DATA as a `Table`, whose fields have the same names as the options."""
     names = {field.name for field in dataclasses.fields(Table)}
     return Table(**{name: value for name, value in vars(options).items() if name in names})
 
@@ -29,4 +30,5 @@ def inputs(options: Namespace) -> list[Path]:
 
 
 def num_samples(options: Namespace) -> int | Literal["default"] | None:
+    """`--samples` as the workflows take it, where no draws are `None` and not 0."""
     return "default" if options.samples is None else options.samples or None

@@ -15,9 +15,9 @@ _FIGURES = {
     "cost": "Cost of a prediction",
 }
 _TERMS = (
-    "Precision is the share of a class's answers that are right, and P(least) the chance that it "
-    "is the lowest. Recall is the share of the rows truly in the class that are found. --json and "
-    "--report add each class's F1, true share and overconfidence."
+    "Precision is how often the black box is right when it gives that answer, and P(least) is the "
+    "chance that no class has a lower one. Recall is how often it finds the rows that truly are in "
+    "the class. --json and --report add each class's F1, true share and overconfidence."
 )
 
 
@@ -39,10 +39,13 @@ def run(options: Namespace) -> int:
 
 def _print(result: Assessment) -> None:
     found = result.to_dict()
-    helped = ", and a wrapper forecasts the rest from their features" * result.used_features
+    helped = ", and a wrapper forecasts the rest from their features"
     console.say(
-        f"{result.labelled:,} of {result.rows:,} rows have a label{helped}. Intervals hold 95%."
+        f"{result.labelled:,} of {result.rows:,} rows have a label"
+        f"{helped if result.used_features else ''}.",
+        "Each range in brackets holds the true value with 95% probability.",
     )
+    print()
     print(f"Accuracy: {_interval(found['accuracy'])}")
     commonest = printable(result.baseline.name)
     print(f"Accuracy of always answering {commonest}: {_interval(found['baseline']['accuracy'])}")
@@ -53,6 +56,7 @@ def _print(result: Assessment) -> None:
         if result.labelled and one["class"] == result.most_missed:
             name, recall = printable(one["class"]), _interval(one["recall"])
             print(f"Recall of {name}, the class with the most missed rows: {recall}")
+    # The least precise classes come first, and those that are never predicted last.
     classes = sorted(found["classes"], key=lambda one: (not one["rows"], one["precision"]["mean"]))
     for one in classes:
         one["answers"], one["P(least)"] = one["rows"], f"{one['least_accurate']:.0%}"
@@ -64,15 +68,18 @@ def _print(result: Assessment) -> None:
         groups = sorted(found["groups"]["values"], key=lambda one: one["accuracy"]["mean"])
         _print_records(groups, ("value", "rows", "labelled", "accuracy"), "least accurate")
     for one in filter(None, (found.get("groups", {}).get("comparison"), found.get("comparison"))):
+        first, second = printable(one["first"]), printable(one["second"])
         print(
-            f"\nAccuracy of {one['first']} minus that of {one['second']}: "
-            f"{_interval(one['difference'])}.\nBy more than {one['margin']:g}, {one['first']} is "
-            f"better with probability {one['above']:.1%}, worse with {one['below']:.1%}, and "
-            f"neither with {one['within']:.1%}."
+            f"\nAccuracy of {first} minus that of {second}: {_interval(one['difference'])}.\n"
+            f"Counting only a gap above {one['margin']:g}, {first} is better with probability "
+            f"{one['above']:.1%},\nworse with {one['below']:.1%}, and about the same with "
+            f"{one['within']:.1%}."
         )
 
 
-def _print_records(records: Sequence[Mapping[str, Any]], fields: Sequence[str], first: str) -> None:
+def _print_records(records: Sequence[Mapping[str, Any]], fields: Sequence[str], order: str) -> None:
+    """Print the first records as a table. `order` says in words which ones come first."""
+
     def show(value: Any) -> Any:
         if isinstance(value, dict):
             return "{mean:.3f} ({low:.3f}-{high:.3f})".format(**value)
@@ -84,7 +91,7 @@ def _print_records(records: Sequence[Mapping[str, Any]], fields: Sequence[str], 
         titles, ([show(one[field]) for field in fields] for one in records[:_LINES])
     )
     if len(records) > _LINES:
-        print(f"These are the {_LINES} {first} of {len(records):,}; --json has all.")
+        print(f"These are the {_LINES} {order} of {len(records):,}; --json has all.")
 
 
 def _interval(summary: Mapping[str, float]) -> str:

@@ -18,22 +18,24 @@ _WIDTH = 100
 
 
 def progress(description: str) -> Any:
-    """Wraps a loop in a bar, which shows only on a terminal."""
+    """A function that wraps a loop in a progress bar, which shows only on a terminal."""
     return functools.partial(tqdm, desc=description, unit="step", disable=None, leave=False)
 
 
 def note(*messages: str) -> None:
+    """Print remarks on the data, one a line."""
     for message in messages:
         print(f"Note: {message}", file=sys.stderr)
 
 
 def say(*paragraphs: str) -> None:
-    """Print each that is not empty on lines of its own, broken between words."""
+    """Print each paragraph that is not empty, wrapped between words."""
     for paragraph in filter(None, paragraphs):
         print(textwrap.fill(paragraph, _WIDTH, break_long_words=False, break_on_hyphens=False))
 
 
 def percent(share: float | np.floating) -> str:
+    """A share to one decimal, such as 12.5%."""
     return "undefined" if math.isnan(share) else f"{share:.1%}"
 
 
@@ -53,7 +55,7 @@ def _cell(value: Any) -> str:
 
 
 def print_json(results: Mapping[str, Any]) -> None:
-    """Strict JSON, in which an undefined value is null and an infinite one a string."""
+    """Print strict JSON, in which an undefined value is null and an infinite one a string."""
 
     def strict(value: Any) -> Any:
         if isinstance(value, float) and not math.isfinite(value):

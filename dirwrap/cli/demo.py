@@ -14,7 +14,7 @@ from dirwrap.cli import console
 from dirwrap.data.atomic import check_destination, replacing
 from dirwrap.metrics.baselines import black_box_scores
 from dirwrap.toy import toy_problem
-from dirwrap.workflows.evaluating import FRACTIONS, RankingQuality, measure
+from dirwrap.workflows.evaluating import FRACTIONS, RankingQuality, ranking_quality
 from dirwrap.wrapper.fitting import fit
 from dirwrap.wrapper.scoring import sample_scores, score
 
@@ -30,7 +30,12 @@ def run(options: Namespace) -> int:
     data_key, paper_key, auto_key, draw_key = jax.random.split(jax.random.key(options.seed), 4)
     train, (x, p, labels) = toy_problem(data_key)
     correct = p.argmax(axis=1) == labels
-    print(f"The black box is {correct.mean():.1%} right on {len(labels):,} test rows.")
+    console.say(
+        f"The black box sorts points into three classes, and is {correct.mean():.1%} right on "
+        f"{len(labels):,} test rows. It is confidently wrong on a cluster that it has never seen. "
+        'Two wrappers now learn which answers to reject: "paper", the published method, and '
+        '"auto", the default.'
+    )
 
     progress = console.progress("Fitting paper")
     paper = fit(paper_key, *train, method="paper", epochs=_PAPER_EPOCHS, progress=progress)
@@ -39,40 +44,48 @@ def run(options: Namespace) -> int:
     start = time.perf_counter()
     sampled = np.asarray(sample_scores(draw_key, paper, x, p, _DRAWS).uncertainty)
     rate = _DRAWS * len(labels) / (time.perf_counter() - start)
-    print(f"The paper's wrapper took {_DRAWS:,} draws a row, at {rate / 1e6:.1f} M samples/s.\n")
+    print(
+        f"The paper's scores took {_DRAWS:,} draws a row, at {rate / 1e6:.1f} million a second.\n"
+    )
 
     uncertainties = {
         "black-box entropy": black_box_scores(p).entropy,
         "paper": sampled,
         "auto": np.asarray(score(auto, x, p).uncertainty),
     }
-    _print_rejection({name: measure(u, correct) for name, u in uncertainties.items()})
+    _print_rejection({name: ranking_quality(u, correct) for name, u in uncertainties.items()})
 
     *maps, curves = figure.subplots(1, 4)
-    for axes, (name, uncertainty) in zip(maps, uncertainties.items(), strict=True):
+    titles = "The black box's own entropy", 'The wrapper "paper"', 'The wrapper "auto"'
+    for axes, title, uncertainty in zip(maps, titles, uncertainties.values(), strict=True):
         points = axes.scatter(*x.T, c=uncertainty, s=3, cmap="magma_r", linewidths=0)
-        axes.set(title=name, xticks=[], yticks=[])
+        axes.set(title=title, xticks=[], yticks=[])
         figure.colorbar(points, label="uncertainty")
     plots.rejection_curves({name: (u, correct) for name, u in uncertainties.items()}, ax=curves)
     with replacing(options.output) as scratch:
         figure.savefig(scratch, dpi=110)
-    print(f"\nWrote {options.output}.")
+    print(f"\nWrote {options.output}, which shows where each one is uncertain.")
     return 0
 
 
-def _print_rejection(measures: Mapping[str, RankingQuality]) -> None:
-    """One column for each ranking."""
+def _print_rejection(qualities: Mapping[str, RankingQuality]) -> None:
+    """Print one column for each ranking, and say what the metrics mean."""
+    columns = [vars(one) for one in qualities.values()]
     areas = {
-        "excess_aurc": "Excess AURC",
-        "aurc": "AURC",
-        "augrc": "AUGRC",
-        "error_auroc": "Error AUROC",
+        "error_auroc": "Error AUROC (1 is best)",
+        "excess_aurc": "Excess AURC (0 is best)",
+        "aurc": "AURC (lower is better)",
+        "augrc": "AUGRC (lower is better)",
     }
-    columns = [vars(one) for one in measures.values()]
-    rows = [[title, *(one[name] for one in columns)] for name, title in areas.items()]
-    rows += [
-        [f"{name.upper()} at {fraction:.0%}", *(one[name][i] for one in columns)]
+    rows = [
+        [f"{name.upper()} at {fraction:.0%} rejected", *(one[name][i] for one in columns)]
         for name in ("nra", "cq", "rq")
         for i, fraction in enumerate(FRACTIONS)
     ]
-    console.print_table(["", *(name.replace("_", " ") for name in measures)], rows)
+    rows += [[title, *(one[name] for one in columns)] for name, title in areas.items()]
+    console.print_table(["Rejecting by", *qualities], rows)
+    console.say(
+        "NRA is the accuracy of the accepted rows. CQ is the share of rows that are right and "
+        "accepted, or wrong and rejected. RQ is how many times higher the odds of an error are "
+        "among the rejected rows than among all. The last four lines cover every share rejected."
+    )

@@ -38,9 +38,9 @@ def _print(result: Evaluation) -> None:
     if result.threshold:
         _print_threshold(result.threshold)
     console.say(
-        f"On {result.rows:,} rows, the black box is {result.accuracy:.1%} right, and the wrapper's "
-        f"own class {result.suggestion_accuracy:.1%}. Always answering {result.commonest_class!r} "
-        f"gives {result.commonest_accuracy:.1%}."
+        f"On {result.rows:,} rows, the black box is {result.accuracy:.1%} right, and the class "
+        f"that the wrapper suggests is {result.suggestion_accuracy:.1%} right. Always answering "
+        f"{result.commonest_class!r} gives {result.commonest_accuracy:.1%}."
     )
     _print_rankings(result)
 
@@ -54,18 +54,15 @@ def _print_threshold(threshold: ThresholdQuality) -> None:
         f"The {rule} accepts {threshold.coverage:.1%} of rows, and {threshold.risk:.1%} of those "
         "are wrong."
     )
-    tables = (
-        ("Value", "accuracy", threshold.by_value),
-        ("Answer", "precision", threshold.by_answer),
-        ("True class", "recall", threshold.by_label),
-    )
-    for title, measure, records in tables:
+    tables = {
+        "value": threshold.by_value,
+        "answer": threshold.by_answer,
+        "label": threshold.by_label,
+    }
+    for kind, records in tables.items():
         if records:
-            showing.print_acceptance(title, measure, records, _CLASSES_SHOWN)
-    console.say(
-        "Precision and recall are the shares of the accepted rows that are right, by answer and "
-        "by true class."
-    )
+            showing.print_acceptance(kind, records, _CLASSES_SHOWN)
+    console.say("The last column is the share of the accepted rows that are right.")
     print()
 
 
@@ -85,7 +82,8 @@ def _print_rankings(result: Evaluation) -> None:
         ),
     )
     console.say(
-        "The first three are the accuracy once that share is rejected. Excess AURC is the mean "
-        "error above a perfect ranking's. Error AUROC is the chance that an error is doubted more "
-        "than a right answer. ECE is how far stated confidence misses accuracy."
+        "The first three columns are the accuracy after rejecting that share of rows. Excess AURC "
+        "is how far the ranking of errors falls short of a perfect one (0 is best). Error AUROC is "
+        "the chance that a wrong answer is doubted more than a right one (1 is best). ECE is the "
+        "mean gap between confidence and accuracy."
     )

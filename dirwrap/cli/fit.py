@@ -29,16 +29,16 @@ def run(options: Namespace) -> int:
     console.note(*result.notes)
     _print(result)
     if result.rejected_share is not None:
-        nearer = f" Ties allow no share nearer to {100 * options.reject:g}%." * result.ties
+        nearer = f" Ties allow no share nearer to {100 * options.reject:g}%."
         print(
             f"The threshold, {result.wrapper.threshold:.4g}, rejects {result.rejected_share:.1%} "
-            f"of rows like these.{nearer}"
+            f"of rows like these.{nearer if result.ties else ''}"
         )
     if costs := result.wrapper.costs:
         review = (
             ", or a review if that is cheaper"
             if costs.review
-            else ". None is reviewed without --review-cost"
+            else ". No row is rejected for review without --review-cost"
         )
         print(f"Each row will get its cheapest answer{review}.")
     if result.certification:
@@ -49,18 +49,20 @@ def run(options: Namespace) -> int:
 
 def _print(result: Fit) -> None:
     wrapper, held_out = result.wrapper, result.held_out
-    others = f" and {result.unlabelled_rows:,} unlabelled" * bool(result.unlabelled_rows)
+    others = f" and {result.unlabelled_rows:,} unlabelled" if result.unlabelled_rows else ""
     print(f"Fitted to {result.rows:,} labelled{others} rows of {wrapper.num_classes:,} classes.")
     if held_out is None:
         return
     print(f"On {held_out.rows:,} held-out rows, the black box is {held_out.accuracy:.1%} right.")
     rival = ""
     if held_out.with_confidence is not None:
-        rival = f", and {held_out.with_confidence:.1%} with the black box's own confidence"
-    print(f"Rejecting 10% of rows gives {held_out.with_wrapper:.1%} with the wrapper{rival}.")
+        rival = f", and {held_out.with_confidence:.1%} by the black box's own confidence"
+    console.say(
+        f"Rejecting 10% of rows gives {held_out.with_wrapper:.1%} accuracy by the wrapper{rival}."
+    )
     suggested, judged = f"{held_out.suggestion_accuracy:.1%} right.", wrapper.model.answer
     if held_out.suggestion_is_better:
-        hint = " Fit with --answer suggestion to use it." * (judged == "prediction")
+        hint = " Fit with --answer suggestion to use it." if judged == "prediction" else ""
         print(f"The wrapper's own class is better: {suggested}{hint}")
     elif judged == "suggestion":
         print(f"The wrapper's own class is not clearly better: {suggested}")

@@ -29,18 +29,22 @@ def _print(result: Monitoring) -> None:
         console.say(*check.describe())
     print()
     console.print_table(
-        [f"{result.rows:,} rows beside {result.reference_rows:,} earlier", "shift", "changed"],
+        [
+            f"{result.rows:,} rows against {result.reference_rows:,} earlier ones",
+            "shift",
+            "changed",
+        ],
         (
             [title, f"{one.size:.2f}", "yes" if one.changed else "no"]
             for title, one in result.aspects()
         ),
     )
     console.say(
-        f"A shift is in standard deviations. It counts from {result.tolerance:g}, if chance does "
-        "not explain it.",
-        f"These features moved most: {listing(result.moved_features)}."
-        * bool(result.moved_features),
+        "A shift is measured in standard deviations. It counts as a change if it is at least "
+        f"{result.tolerance:g}, and chance does not explain it."
     )
+    if result.moved_features:
+        console.say(f"These features moved most: {listing(result.moved_features)}.")
     accuracy = result.accuracy
     measured = ""
     if accuracy.labelled:

@@ -30,8 +30,9 @@ def run(options: Namespace) -> int:
         print(f"dirwrap assess gives the estimate from the {choice.labelled:,} labels so far.")
     if len(choice.waiting):
         print(
-            f"In {options.output}, {len(choice.waiting):,} rows are marked in {CHOSEN_BY} and have "
-            f"no label. Fill in their {choice.label}, and run next again on that file."
+            f"In {options.output}, {len(choice.waiting):,} rows are marked in the column "
+            f"{CHOSEN_BY} and have no label.\nFill in the column {choice.label} for every one of "
+            "them. Then use that file in any command, or in next for more."
         )
     elif options.strategy == "uniform":
         print(f"In {options.output}, every row is now in the uniform sample, and has a label.")

@@ -26,18 +26,15 @@ def run(options: Namespace) -> int:
     if rejected is not None:
         print(f"Scored {rows:,} rows, and rejected {rejected:,} ({rejected / rows:.1%}).")
     elif result.expected_cost is None and result.set_size is None:
-        print(f"Scored {rows:,} rows. For decisions, fit with --reject, --max-risk or --cost.")
+        print(f"Scored {rows:,} rows. To reject some, fit with --reject, --max-risk or --cost.")
     else:
         print(f"Scored {rows:,} rows.")
     if result.expected_cost is not None:
         print(f"The cheapest decisions are expected to cost {result.expected_cost:.4g} a row.")
     if result.set_size is not None:
         print(f"A prediction set has {result.set_size:.2f} classes on average.")
-    print(
-        f"The features are {result.features}."
-        if result.features
-        else "The wrapper uses no features."
-    )
+    features = result.features
+    print(f"The features are {features}." if features else "The wrapper uses no features.")
     if result.unanswered:
         print(f"{result.unanswered:,} rows have no answer among the classes.")
     return 0

@@ -27,10 +27,16 @@ def show(result: Any, options: Namespace, print_text: Callable[[Any], None]) -> 
         print_text(result)
 
 
-def print_acceptance(title: str, measure: str, records: Sequence[Acceptance], most: int) -> None:
-    """A line for each record, or for the `most` with the most errors. `measure` is `1 - risk`."""
+def print_acceptance(kind: str, records: Sequence[Acceptance], most: int) -> None:
+    """Print a line for each record, or only for the `most` that have the most errors.
+
+    `kind` says how the rows are divided: by `"answer"`, by `"label"`, or by a column's values.
+    """
+    # The share of accepted rows that are right has a different name in each case.
+    names = {"answer": ("Answer", "precision"), "label": ("True class", "recall")}
+    title, measure = names.get(kind, ("Value", "accuracy"))
     if len(records) > most + 1:
-        title += f" ({most} of {len(records):,}, by errors)"
+        title += f" ({most} of {len(records):,} with most errors)"
         records = sorted(records, key=lambda one: (-one.errors, -one.rows))[:most]
     console.print_table(
         [title, "rows", "accepted", "errors", measure],

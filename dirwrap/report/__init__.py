@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dirwrap import plots
+from dirwrap._checks import InputError
 from dirwrap._names import printable
 from dirwrap.data.atomic import replacing
 from dirwrap.data.destinations import check_page_output
@@ -26,7 +27,8 @@ from dirwrap.workflows.monitoring import Monitoring
 from dirwrap.workflows.plain import Result
 from dirwrap.workflows.promises import present
 
-# Text stays text, so the browser's fonts show every script. The salt makes the output repeatable.
+# Text in the SVG stays text, so the browser's fonts can show any alphabet. A fixed salt gives the
+# SVG's elements the same ids on every run.
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "dirwrap",
@@ -39,15 +41,36 @@ _CLASSES_SHOWN = 20
 
 
 def write_report(result: Evaluation | Assessment | Monitoring, path: str | os.PathLike) -> None:
-    """Write the result of `evaluate_table`, `assess_table` or `monitor_table` as one HTML page.
+    """Write a result as one web page in plain words, to send to a colleague.
 
-    It is in plain words, has no script, loads nothing, and shows none of the rows.
+    The page has no script and loads nothing. It shows the table's name, the names of classes and
+    groups, and summary figures, but none of the rows.
+
+    Args:
+        result: From `evaluate_table`, `assess_table`, `monitor_table` or `monitor`.
+        path: The file to write, whose name must end in `.html`.
+
+    Example:
+        >>> import dirwrap, jax, tempfile, pandas as pd
+        >>> frame = pd.DataFrame({"prediction": ["a", "b"] * 50, "label": ["a", "a"] * 50})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     page = Path(folder, "report.html")
+        ...     write_report(dirwrap.assess_table(jax.random.key(0), frame), page)
+        ...     print("How good is the classifier?" in page.read_text("utf-8"))
+        True
     """
     check_page_output(Path(path))
     if isinstance(result, Monitoring):
         page = _monitoring(result)
+    elif isinstance(result, Evaluation):
+        page = _evaluation(result)
+    elif isinstance(result, Assessment):
+        page = _assessment(result)
     else:
-        page = _evaluation(result) if isinstance(result, Evaluation) else _assessment(result)
+        raise InputError(
+            f"There is no report for a {type(result).__name__}; give the result of "
+            "evaluate_table, assess_table or monitor_table."
+        )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
@@ -98,8 +121,9 @@ def _class_image(plot: Callable[..., Axes], count: int) -> str:
 
 
 def _image(plot: Callable[..., Axes], height: float = _HEIGHT) -> str:
-    """A plot as an address that holds its SVG."""
+    """A plot as a `data:` URL that holds its SVG."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # Matplotlib's own fonts only measure the text here, so their gaps do not matter.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, svg = Figure((_WIDTH, height), layout="constrained"), io.BytesIO()
         plot(ax=figure.subplots())
@@ -127,7 +151,7 @@ def _render(template: str, result: Result, **context: Any) -> str:
 
 
 def _chance(probability: float) -> str:
-    """A few thousand draws cannot show certainty."""
+    """A probability in words, never as 0% or 100%, which a few thousand draws cannot show."""
     if probability < 0.01:
         return "under 1%"
     return "over 99%" if probability > 0.99 else f"{probability:.0%}"

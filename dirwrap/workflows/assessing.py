@@ -2,72 +2,49 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from jax import Array
 
 from dirwrap import _checks
-from dirwrap._checks import InputError, Progress, Values
-from dirwrap.assessment.calibration import Reliability, ece_posterior, reliability_diagram
-from dirwrap.assessment.cells import count_cells
-from dirwrap.assessment.comparison import Comparison, compare_classifiers, compare_groups
-from dirwrap.assessment.distributions import Beta, Draws, Measure
-from dirwrap.assessment.forecast import label_weights
-from dirwrap.assessment.groups import ClassAssessment, accuracy_posterior, assess_classes
-from dirwrap.assessment.performance import Performance, assess_pool
-from dirwrap.assessment.pool import Pool, effective_weights
-from dirwrap.assessment.ranks import Ranks, rank_groups
+from dirwrap._checks import InputError, Progress
+from dirwrap.assessment.calibration import Reliability
+from dirwrap.assessment.groups import ClassAssessment
+from dirwrap.assessment.performance import assess_pool
+from dirwrap.assessment.pool import Pool
 from dirwrap.data import extras
 from dirwrap.data.header import listing
 from dirwrap.data.table import Origin, TableLike, as_table, check_count, open_table
-from dirwrap.metrics.calibration import confidence_bins
 from dirwrap.rows.batch import Batch, Mark, take
 from dirwrap.rows.provenance import Provenance, trace_labels
+from dirwrap.workflows.breakdowns import (
+    BinEstimate,
+    Breakdown,
+    Gap,
+    WeightedSample,
+    accuracy_by_value,
+    calibration,
+    compare_with_rival,
+)
+from dirwrap.workflows.class_estimates import (
+    ClassEstimate,
+    class_estimates,
+    joint_posteriors,
+    poster_posteriors,
+)
+from dirwrap.workflows.estimates import Estimate, estimate
 from dirwrap.workflows.hints import read_hints
 from dirwrap.workflows.plain import Result
 from dirwrap.workflows.pools import NO_ANSWER, answered, as_pool, unanswered_notes
 
 Method = Literal["auto", "poster"]
 
-_MOST_CLASSES = 10_000  # ranks and confusions take memory for every pair
-_DRAWS = 4000
-_MOST_VALUES = 10**6  # draws times classes, though never fewer than a quarter of the draws
+_MOST_CLASSES = 10_000  # ranks and confusions take memory for every pair of classes
+# With many classes there are fewer draws, so that draws times classes stays near `_MOST_VALUES`.
+_FEWEST_DRAWS, _MOST_DRAWS, _MOST_VALUES = 1000, 4000, 10**6
 _NOTABLE_DESIGN_EFFECT = 1.1
 _NO_SAMPLE = "No labelled row was chosen at random; label rows from dirwrap next --target accuracy"
-
-
-@dataclasses.dataclass(frozen=True)
-class Estimate:
-    """A posterior's mean, and its 95% credible interval."""
-
-    mean: float
-    low: float
-    high: float
-
-
-@dataclasses.dataclass(frozen=True)
-class ClassEstimate:
-    """One class, as which `rows` are predicted. `accuracy` is another name for `precision`.
-
-    The poster's method gives no `f1` or `share`, and the last three fields need confidences.
-    """
-
-    name: str
-    rows: int
-    labelled: int
-    precision: Estimate
-    accuracy: Estimate
-    recall: Estimate
-    least_accurate: float
-    most_accurate: float
-    rank: dict[str, int]
-    confused_with: str | None
-    f1: Estimate | None = None
-    share: Estimate | None = None
-    bias: Estimate | None = None
-    least_biased: float | None = None
-    most_biased: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,52 +56,25 @@ class Baseline:
 
 
 @dataclasses.dataclass(frozen=True)
-class BinEstimate:
-    """The `rows` in one bin of confidence."""
-
-    rows: int
-    labelled: int
-    confidence: float
-    accuracy: Estimate
-
-
-@dataclasses.dataclass(frozen=True)
-class ValueEstimate:
-    """The `rows` with one `value` in a column."""
-
-    value: str
-    rows: int
-    labelled: int
-    accuracy: Estimate
-
-
-@dataclasses.dataclass(frozen=True)
-class Gap:
-    """The accuracy of `first` minus that of `second`, and its chances of lying beyond ±`margin`."""
-
-    first: str
-    second: str
-    margin: float
-    difference: Estimate
-    below: float
-    within: float
-    above: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Breakdown:
-    """Accuracy for each value of a column. If it has two, they are compared."""
-
-    values: list[ValueEstimate]
-    comparison: Gap | None = None
-
-
-@dataclasses.dataclass(frozen=True)
 class Assessment(Result):
-    """The result of `assess_table`. docs/commands.md explains each field of its JSON.
+    """The result of `assess_table`. Each uncertain figure is an `Estimate`.
 
     Attributes:
-        posteriors, diagram: What `plots.class_accuracy` and `plots.reliability` take.
+        posteriors: Each class's posteriors, for `plots.class_accuracy` and `plots.class_bias`.
+        diagram: The reliability diagram, for `plots.reliability`, if there are confidences.
+        rows: How many rows the table has.
+        labelled: How many of their labels could be used.
+        unanswered: In how many rows the black box gave none of the classes. They count as wrong.
+        used_features: Whether a wrapper was fitted, to forecast the rows without a label.
+        accuracy: The share of the black box's answers that are right.
+        macro_f1: The mean of the classes' F1 scores.
+        baseline: What always answering the commonest class would achieve.
+        most_missed: The class with the most rows that get another answer.
+        classes: The figures of each class.
+        ece, reliability: With confidences, the expected calibration error and its bins.
+        groups: With `by`, the accuracy for each value of that column.
+        comparison: With `compare`, the other black box's accuracy minus this one's.
+        cost: With `cost`, the mean cost of an answer.
     """
 
     posteriors: ClassAssessment = dataclasses.field(repr=False)
@@ -156,21 +106,28 @@ def assess_table(
     method: Method = "auto",
     progress: Progress = iter,
 ) -> Assessment:
-    """Do what `dirwrap assess` does: assess the black box from a table's labels, however few.
+    """Estimate how good the black box is from a table's labels, as `dirwrap assess` does.
 
-    The figures are those of `assess`. If the table has features or text, and labels on at most
-    half of its rows, a wrapper is fitted to forecast the rows that have none.
+    The labels correct a forecast of whether each row is right, which gives narrower intervals than
+    the labels would alone. The forecast comes from the black box's own output. If the table has
+    features or text, and labels on at most half of its rows, it comes from a wrapper that is
+    fitted for the purpose. docs/assessment.md describes the model.
 
     Args:
         key: A JAX random key.
-        table: A `Table`, a DataFrame or a path.
+        table: A `Table`, a DataFrame or a path. Include the rows that have no label.
         by: Also give the accuracy for each value of this column.
-        compare: A column with another black box's classes.
-        margin: A gap in accuracy too small to matter.
-        cost: A table with the columns `prediction`, `label` and `cost`. A pair that is not listed
-            costs 1 if wrong, and 0 if right.
-        method: `"poster"` takes each class's figures from `assess_classes` instead.
+        compare: Compare with another black box, whose answers are in this column.
+        margin: A gap in accuracy too small to matter, for those two comparisons.
+        cost: A DataFrame or a path with the columns `prediction`, `label` and `cost`. A pair that
+            is not listed costs 1 if wrong, and 0 if right.
+        method: `"auto"` lets the classes share what their labels show. `"poster"` gives each class
+            its own Beta(1, 1) prior, as in Ji et al., "Bayesian Evaluation of Black-Box
+            Classifiers" (2019).
         progress: Wraps each long loop, as `tqdm.tqdm` does.
+
+    Returns:
+        The figures. `to_dict()` gives them as plain values, and `write_report` as a web page.
 
     Raises:
         InputError: If there are labels, but none is on a row that was chosen at random, even
@@ -191,6 +148,7 @@ def assess_table(
     if (outline.labels >= 0).any() and not provenance.random_by_output.any():
         raise InputError(f"{reader.source.name}: {'. '.join(provenance.doubts or [_NO_SAMPLE])}.")
     names = list(reader.schema.classes)
+    # A row without an answer is priced as one more prediction, which is never the label.
     costs = None if cost is None else extras.costs(table.source(cost), [*names, NO_ANSWER])[:, :-1]
     values = extras.values(reader, by) if by else None
     rival = extras.other_predictions(reader, compare) if compare else None
@@ -200,15 +158,16 @@ def assess_table(
     pool = answered(everything)
     reading = read_hints(key, reader, table, outline, learn=method == "auto", progress=progress)
     kept = Pool(*take(everything[:3], reading.kept), count)
-    draws = int(np.clip(_MOST_VALUES // count, _DRAWS // 4, _DRAWS))
+    draws = int(np.clip(_MOST_VALUES // count, _FEWEST_DRAWS, _MOST_DRAWS))
     found = assess_pool(key, kept, reading.hints, costs, draws)
     if method == "auto":
-        posteriors = _class_posteriors(pool, found)
+        posteriors = joint_posteriors(pool, found)
     else:
-        posteriors = _poster_posteriors(outline, provenance, count)
-    sample = _Sample.of(outline, provenance, count, found.design_effect)
-    diagram, ece, reliability = _calibration(key, sample)
+        posteriors = poster_posteriors(outline, provenance, count)
+    sample = WeightedSample.of(outline, provenance, count, found.design_effect)
+    diagram, ece, reliability = calibration(key, sample)
     commonest = int(found.share.mean.argmax())
+    # For each draw and class, the share of all rows that are in the class and get another answer.
     missed = found.share.table.values * (1 - found.recall.table.values)
     return Assessment(
         source=reader.source.title,
@@ -224,41 +183,17 @@ def assess_table(
         labelled=int(np.count_nonzero(everything.labels >= 0)),
         unanswered=outline.size - len(pool.labels),
         used_features=reading.used_features,
-        accuracy=_estimate(found.accuracy),
-        macro_f1=_estimate(found.macro_f1),
-        baseline=Baseline(names[commonest], _estimate(found.share.select(commonest))),
+        accuracy=estimate(found.accuracy),
+        macro_f1=estimate(found.macro_f1),
+        baseline=Baseline(names[commonest], estimate(found.share.select(commonest))),
         most_missed=names[missed.mean(axis=0).argmax()],
-        classes=_classes(key, posteriors, found if method == "auto" else None, pool, names),
+        classes=class_estimates(key, posteriors, found if method == "auto" else None, pool, names),
         ece=ece,
         reliability=reliability,
-        groups=_breakdown(key, sample, *values, margin) if values else None,
-        comparison=_rivalry(key, sample, rival, compare, margin) if compare else None,
-        cost=None if found.cost is None else _estimate(found.cost),
+        groups=accuracy_by_value(key, sample, *values, margin) if values else None,
+        comparison=compare_with_rival(key, sample, rival, compare, margin) if compare else None,
+        cost=None if found.cost is None else estimate(found.cost),
     )
-
-
-class _Sample(NamedTuple):
-    """The labels that reach every part of the table, for figures outside the joint posterior.
-
-    A label that a search asked for speaks for one predicted class alone, so it is not among them.
-    """
-
-    pool: Pool
-    stands_for: np.ndarray
-    design_effect: float
-
-    @classmethod
-    def of(cls, outline: Batch, provenance: Provenance, count: int, effect: float) -> "_Sample":
-        pool = as_pool(outline, provenance.covering, count)
-        stands_for = (pool.labels >= 0).astype(float)
-        if (provenance.covering & ~provenance.random).any():
-            grid = count_cells(pool)
-            stands_for *= grid.by_row(label_weights(grid.cells))
-        return cls(pool, stands_for, effect)
-
-    def weights(self, groups: np.ndarray) -> np.ndarray:
-        """How much of an independent label each is worth to a figure for its group."""
-        return effective_weights(self.stands_for, groups) / self.design_effect
 
 
 def _notes(
@@ -267,127 +202,22 @@ def _notes(
     yield from (f"{doubt}." for doubt in provenance.doubts)
     usable, labelled = provenance.random_by_output, outline.labels >= 0
     if not labelled.any():
-        yield "no row has a label, so these are priors; start with dirwrap next."
+        yield "no row has a label, so these are priors, not measurements; run dirwrap next."
     elif sought := np.count_nonzero(usable & ~provenance.covering):
         yield (
-            f"{sought:,} labels are random only within their predicted class, so they do not "
-            "count towards ECE, --by or --compare."
+            f"{sought:,} labels are random only within their predicted class, so they are left "
+            "out of the calibration error (ECE), --by and --compare."
         )
     if taught := np.count_nonzero(labelled & ~usable & (outline.marks == Mark.WRAPPER)):
-        yield f"{taught:,} labels were chosen by their features, so they only teach the wrapper."
+        yield (
+            f"{taught:,} labels come from next --target wrapper and are not a random sample, so "
+            "they only teach the wrapper that forecasts the other rows."
+        )
     if design_effect >= _NOTABLE_DESIGN_EFFECT:
         yield (
-            "the labelled rows hold copies or share groups, so each is worth "
-            f"{1 / design_effect:.2g} of an independent label."
+            "some labelled rows are copies or belong to one group, so each label counts as "
+            f"{1 / design_effect:.2g} of an independent one, and the intervals are wider."
         )
     if len(unpredicted := np.setdiff1d(outline.labels[usable], outline.output.predicted)):
         absent = listing(names[number] for number in unpredicted)
-        yield f"no row is predicted as {absent}; check the spelling."
-
-
-def _class_posteriors(pool: Pool, found: Performance) -> ClassAssessment:
-    plain, bias = assess_classes(*pool[:3], num_classes=pool.num_classes), None
-    if plain.confidence is not None:
-        bias = Measure(*(Draws(plain.confidence - one.values) for one in found.precision))
-    return plain._replace(accuracy=found.precision, recall=found.recall, bias=bias)
-
-
-def _poster_posteriors(outline: Batch, provenance: Provenance, count: int) -> ClassAssessment:
-    by_class = answered(as_pool(outline, provenance.random_in_class, count))
-    random = as_pool(outline, provenance.random, count)
-    recall = assess_classes(*random[:3], num_classes=count + 1).recall.select(np.arange(count))
-    return assess_classes(*by_class[:3], num_classes=count)._replace(recall=recall)
-
-
-def _classes(
-    key: Array, found: ClassAssessment, joint: Performance | None, pool: Pool, names: Sequence[str]
-) -> list[ClassEstimate]:
-    precision, ranks = _estimates(found.accuracy), _ranks(key, found.accuracy, found)
-    mistakes = pool.mistakes()
-    seen = mistakes.max(axis=1) > 1  # the prior adds at most 1
-    absent = [None] * len(names)
-    columns = [
-        names,
-        found.rows.tolist(),
-        found.labelled.tolist(),
-        precision,
-        precision,
-        _estimates(found.recall),
-        ranks.lowest.tolist(),
-        ranks.highest.tolist(),
-        [{"low": low, "high": high} for low, high in np.transpose(ranks.interval()).tolist()],
-        np.where(seen, np.array(names, object)[mistakes.argmax(axis=1)], None),
-        _estimates(joint.f1) if joint else absent,
-        _estimates(joint.share) if joint else absent,
-    ]
-    if found.bias is not None:
-        ranks = _ranks(key, found.bias, found)
-        columns += [_estimates(found.bias), ranks.lowest.tolist(), ranks.highest.tolist()]
-    return list(map(ClassEstimate, *columns))
-
-
-def _ranks(key: Array, figure: Beta | Measure, classes: ClassAssessment) -> Ranks:
-    """As labels settle the table's own ranks, the doubt about the population's takes over."""
-    if isinstance(figure, Beta):
-        return rank_groups(key, figure, among=classes.rows > 0)
-    table, population = figure.table.values, figure.population.values
-    split = round(len(table) * classes.labelled.sum() / classes.rows.sum())
-    # The population's draws also break the ties between classes that have all their labels.
-    draws = np.concatenate([population[:split], table[split:] + 1e-5 * population[split:]])
-    return rank_groups(key, Draws(draws), among=classes.rows > 0)
-
-
-def _calibration(
-    key: Array, sample: _Sample
-) -> tuple[Reliability | None, Estimate | None, list[BinEstimate] | None]:
-    predicted, confidence, labels, _ = answered(sample.pool)
-    if confidence is None or not (labels >= 0).any():
-        return None, None, None
-    bins, has_answer = (
-        confidence_bins(confidence),
-        sample.pool.predicted < sample.pool.num_classes - 1,
-    )
-    weights = sample._replace(stands_for=sample.stands_for[has_answer]).weights(bins)
-    diagram = reliability_diagram(predicted, confidence, labels, weights=weights)
-    labelled = np.bincount(bins[labels >= 0], minlength=len(diagram.rows))
-    columns = (one.tolist() for one in (diagram.rows, labelled, diagram.confidence))
-    reliability = list(map(BinEstimate, *columns, _estimates(diagram.accuracy)))
-    return diagram, _estimate(ece_posterior(key, diagram)), reliability
-
-
-def _breakdown(
-    key: Array, sample: _Sample, codes: np.ndarray, names: Sequence[str], margin: float
-) -> Breakdown:
-    predicted, _, labels, _ = sample.pool
-    posterior = accuracy_posterior(
-        codes, labels == predicted, len(names), weights=sample.weights(codes)
-    )
-    counts = (
-        np.bincount(one, minlength=len(names)).tolist() for one in (codes, codes[labels >= 0])
-    )
-    values = list(map(ValueEstimate, names, *counts, _estimates(posterior)))
-    if len(names) != 2:
-        return Breakdown(values)
-    found = compare_groups(key, posterior.select(0), posterior.select(1), margin=margin)
-    return Breakdown(values, _gap(found, names[0], names[1], margin))
-
-
-def _rivalry(key: Array, sample: _Sample, rival: Values, name: str, margin: float) -> Gap:
-    predicted, _, labels, _ = sample.pool
-    weights = sample.weights(np.zeros_like(labels))
-    found = compare_classifiers(key, rival, predicted, labels, weights=weights, margin=margin)
-    return _gap(found, name, "the black box", margin)
-
-
-def _gap(found: Comparison, first: str, second: str, margin: float) -> Gap:
-    chances = map(float, (found.below, found.within, found.above))
-    return Gap(first, second, margin, _estimate(found.difference), *chances)
-
-
-def _estimate(posterior: Draws | Measure) -> Estimate:
-    return Estimate(float(posterior.mean), *map(float, posterior.interval(0.95)))
-
-
-def _estimates(posterior: Beta | Measure) -> list[Estimate]:
-    columns = np.transpose([posterior.mean, *posterior.interval(0.95)])
-    return [Estimate(*row) for row in columns.tolist()]
+        yield f"no row is predicted as {absent}, though some have that label; check the spelling."

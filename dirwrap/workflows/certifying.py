@@ -23,27 +23,46 @@ def certify_table(
     per: str | None = None,
     progress: Progress = iter,
 ) -> Certification:
-    """Do what `dirwrap certify` does: set a threshold from the table's random, fresh labels.
+    """Set a wrapper's threshold from a table's fresh labels, as `dirwrap certify` does.
+
+    With probability `1 - delta`, the error rate among the new rows that the threshold accepts is at
+    most `max_risk`. Only the labelled rows that were chosen at random, and that the wrapper was not
+    trained on, are used. docs/certification.md gives the method and its proof.
 
     Args:
         wrapper: From `fit_table`, `fit` or `load`.
-        table: A `Table`, a DataFrame or a path. Give all of it, with its unlabelled rows: they
+        table: A `Table`, a DataFrame or a path. Include the rows that have no label, because they
             show whether the labelled ones are a random sample.
         max_risk: The highest acceptable error rate among accepted rows.
-        delta: The chance, over the draw of the labelled rows, that a promise is broken.
-        sets: Certify prediction sets that hold the label of this share of rows.
+        delta: The chance, over the choice of the labelled rows, that a promise is broken.
+        sets: Give each row a set of classes, and certify that this share of sets holds the label.
         per: Keep the promises within each `"answer"`, each `"label"`, or each value of this column.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
 
+    Returns:
+        The new wrapper, and what was found. Check `.certified`: if no threshold passed, the new
+        wrapper rejects every row.
+
     Raises:
         CertificationError: If no labelled row is both random and new to the wrapper.
+
+    Example:
+        >>> import dirwrap, jax, pandas as pd
+        >>> labels = ["spam"] * 45 + ["ham"] * 30 + ["spam"] * 25
+        >>> old = pd.DataFrame({"prediction": ["spam"] * 50 + ["ham"] * 50, "label": labels})
+        >>> table = dirwrap.Table(old.assign(id=range(100)), id="id")
+        >>> wrapper = dirwrap.fit_table(jax.random.key(0), table).wrapper
+        >>> fresh = pd.concat([old] * 3).assign(id=range(100, 400))
+        >>> found = certify_table(wrapper, fresh, max_risk=0.2)
+        >>> found.certified, found.certificate.coverage
+        (True, 0.5)
     """
     check_risk(max_risk, delta, sets)
     table = as_table(table)
     reader = open_for(wrapper, table)
     if wrapper.record.memory.groups.any() and "schema" not in wrapper.metadata and not table.group:
         raise InputError("The wrapper was fitted with groups; name their column with --group.")
-    whole, rows = reader.labelled(progress)
+    outline, rows = reader.labelled(progress)
     known = wrapper.record.memory.recognise(rows)
     witnesses = find_witnesses(rows, known)
     notes = [f"{doubt}." for doubt in rows.doubts]
@@ -61,6 +80,6 @@ def certify_table(
         sets=sets,
         per=extras.strata(reader, per),
         classes=reader.schema.classes,
-        sample=read_sample(reader, whole, rows, REFERENCE_ROWS, progress),
+        sample=read_sample(reader, outline, rows, REFERENCE_ROWS, progress),
     )
     return dataclasses.replace(result, notes=(*notes, *result.notes))

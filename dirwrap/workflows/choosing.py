@@ -15,17 +15,17 @@ from jax import Array
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress
 from dirwrap.assessment import labelling
-from dirwrap.assessment.pool import Pool, host_generator, require_count
-from dirwrap.assessment.selection import Rule, Strategy, Target
+from dirwrap.assessment.pool import require_count
+from dirwrap.assessment.selection import Strategy, Target
 from dirwrap.data import cells, destinations
 from dirwrap.data.header import Header
 from dirwrap.data.parsing import CHOSEN_BY, ORDER, next_accuracy_mark
 from dirwrap.data.reader import Reader
-from dirwrap.data.table import Table, TableLike, as_table, open_table
+from dirwrap.data.table import TableLike, as_table, open_table
 from dirwrap.rows.batch import Batch, Mark
-from dirwrap.rows.provenance import ORDER_END, complete_order, in_reserve, trace_labels
+from dirwrap.rows.provenance import complete_order, trace_labels
+from dirwrap.workflows import picking
 from dirwrap.workflows.pools import answered, as_pool
-from dirwrap.workflows.teaching import most_instructive
 
 Purpose = Literal["accuracy", "wrapper"]
 
@@ -35,12 +35,13 @@ class Choice:
     """The result of `choose_rows`.
 
     Attributes:
-        waiting: The positions of the rows that are marked and have no label.
+        waiting: The positions of the rows that are marked and have no label yet.
         label: The name of the column in which to label them.
-        labelled: How many labels the choice has to go on.
-        classes, probability: The classes that now seem most extreme, and the chance that labelling
-            every row would agree. Without labels or a class to find, they are empty and `None`.
-        notes: Remarks on the data.
+        labelled: How many labels the choice was based on.
+        classes: In a search, the classes that now seem to be the answer. Otherwise, and before the
+            first label, it is empty.
+        probability: The chance that labelling every row would confirm those classes, or `None`.
+        notes: Remarks on the data, which the command would print.
         frame: The table with its marks, or `None` if it was written to a file.
     """
 
@@ -64,24 +65,31 @@ def choose_rows(
     output: str | os.PathLike | None = None,
     progress: Progress = iter,
 ) -> Choice:
-    """Do what `dirwrap next` does: mark rows in `chosen_by`, until `count` wait for a label.
+    """Mark the rows of a table that should be labelled next, as `dirwrap next` does.
 
-    No mark is ever removed. The table also gains `dirwrap_order`, a fixed random order, which keeps
-    every other choice apart from the uniform sample. Keep both columns.
+    The table gains two columns, which the other workflows read, so keep both. `chosen_by` marks
+    each picked row with the way in which it was picked, and no mark is ever removed.
+    `dirwrap_order` is a fixed random order, which keeps the uniform sample apart from all other
+    choices. docs/assessment.md describes the strategies.
 
     Args:
         key: A JAX random key.
         table: A `Table`, a DataFrame or a path.
-        count: How many rows with this kind of mark should be without a label afterwards.
-        target: The class to find: `"least_accurate"`, `"most_accurate"` or `"most_biased"`.
-            Or `"accuracy"`, to estimate that from the fewest labels; or `"wrapper"`, for the rows
-            whose features would teach a wrapper most.
-        strategy: `"auto"`, or for a class `"thompson"` or `"random"`, as in `next_to_label`.
-            `"uniform"` extends a random sample of all rows, which alone can certify a threshold.
-        top: How many such classes to find.
-        output: A table to write, in place of returning a frame. It replaces only a file whose
-            every value it holds too.
+        count: Mark rows until this many with this kind of mark wait for a label.
+        target: What the labels are for. `"least_accurate"`, `"most_accurate"` and `"most_biased"`
+            search for the class with the lowest precision, the highest, or the most overconfidence.
+            `"accuracy"` estimates the overall accuracy from the fewest labels. `"wrapper"` picks
+            the rows that would teach a wrapper most.
+        strategy: `"auto"` picks the rows that serve the target best. `"uniform"` ignores the
+            target and extends a random sample, the only kind that can certify a threshold. In a
+            search, `"thompson"` picks classes by Thompson sampling, and `"random"` at random.
+        top: How many classes a search is to find.
+        output: The path of a table to write, in place of returning a frame. An existing file is
+            replaced only if the new table holds every one of its values.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
+
+    Returns:
+        The marked table, the rows that wait for a label, and a search's present answer.
 
     Example:
         >>> frame = pd.DataFrame({"prediction": ["a", "b"] * 50})
@@ -97,8 +105,8 @@ def choose_rows(
     outline = reader.outline()
     if len(foreign := outline.row_numbers[outline.marks == Mark.FOREIGN]):
         raise InputError(
-            f"{reader.source.name}: In row {foreign[0]}, {CHOSEN_BY} is not a mark of dirwrap's, "
-            "and would be lost; rename that column, or move the value to another."
+            f"{reader.source.name}: In row {foreign[0]}, {CHOSEN_BY} holds a value that dirwrap "
+            "did not write and would overwrite; rename that column, or move the value to another."
         )
     labelled = outline.labels >= 0
     if labelled.all() and (strategy != "uniform" or (outline.marks == Mark.UNIFORM).all()):
@@ -114,19 +122,21 @@ def choose_rows(
     else:
         rule = labelling.read_rule(pool, target, strategy, top)
 
-    # Each round has its own key, and repeating a round repeats its picks.
+    # The number of labels gives each round its own key, so a round that is rerun picks alike.
     key = jax.random.fold_in(key, known)
-    order = complete_order(_own_generator(key, outline), outline.order, _units(outline))
+    order = complete_order(_order_generator(key, outline), outline.order, _sets_of_rows(outline))
     mark: str = strategy
     if strategy == "uniform":
-        picks = _extend_sample(outline, order, count)
+        picks = picking.uniform_sample(outline, order, count)
     elif rule:
-        picks = _search(key, outline, order, pool, rule, count)
+        picks = picking.for_search(key, outline, order, pool, rule, count)
     elif target == "wrapper":
-        picks, mark = _teach(key, reader, table, outline, order, count, progress), target
+        picks = picking.for_wrapper(key, reader, table, outline, order, count, progress)
+        mark = target
     else:
         chances = labelling.informativeness(everything._replace(num_classes=len(names)))
-        picks, mark = _survey(outline, order, chances, count), next_accuracy_mark(outline.marks)
+        picks = picking.for_accuracy(outline, order, chances, count)
+        mark = next_accuracy_mark(outline.marks)
     picked = np.isin(np.arange(outline.size), picks)
 
     pieces, frame = _marked(reader, picked, mark, order), None
@@ -144,99 +154,27 @@ def choose_rows(
     return Choice(waiting, reader.schema.columns.label, known, leaders, probability, notes, frame)
 
 
-def _own_generator(key: Array, outline: Batch) -> np.random.Generator:
-    """A place in the order also identifies its row, so two tables must not draw the same places."""
+def _order_generator(key: Array, outline: Batch) -> np.random.Generator:
+    """The generator of the random order, which depends on the table as well as on the key.
+
+    A wrapper recognises a training row by its place in the order, so two different tables must not
+    draw the same places.
+    """
     output = outline.output
     columns = output.predicted.astype(np.int32), output.confidence_or_one().astype(np.float32)
     digest = hashlib.sha256(b"".join(column.tobytes() for column in (*columns, outline.ids)))
     return np.random.default_rng([*jax.random.key_data(key).tolist(), *digest.digest()])
 
 
-def _units(outline: Batch) -> np.ndarray:
-    """Names for the sets of rows that must not be divided between training and certifying."""
+def _sets_of_rows(outline: Batch) -> np.ndarray:
+    """Each row's group, or else its id. Rows that share one must all train, or all certify."""
     return np.where(outline.groups > 0, outline.groups, outline.ids)
-
-
-def _extend_sample(outline: Batch, order: np.ndarray, count: int) -> np.ndarray:
-    """The next rows in the random order, until `count` of the uniform sample lack a label.
-
-    Labelled rows are taken too. Without them the sample would be short of the weak classes in
-    which a search has been labelling.
-    """
-    sampled, unknown = outline.marks == Mark.UNIFORM, outline.labels < 0
-    return _walk(~sampled, order, unknown, count - int(np.sum(sampled & unknown)))
-
-
-def _survey(outline: Batch, order: np.ndarray, chances: np.ndarray, count: int) -> np.ndarray:
-    """Rows drawn by their `chances`, until `count` of those for accuracy lack a label.
-
-    They come from the end of the order, and a row with twice the chance is taken from twice as far
-    in. Rows that were chosen by their features are taken too, or the sample would be short of them.
-    """
-    unknown = outline.labels < 0
-    free = (outline.marks == Mark.WRAPPER) | (unknown & (outline.marks == Mark.NONE))
-    # Counting the uniform sample in makes the two together follow the chances.
-    sampled = np.mean(~unknown & (outline.marks <= Mark.UNIFORM))
-    turns = (1 - order / ORDER_END + sampled) / chances
-    waiting = int(np.sum(unknown & (outline.marks >= Mark.ACCURACY)))
-    return _walk(free, turns, unknown, count - waiting)
-
-
-def _teach(
-    key: Array,
-    reader: Reader,
-    table: Table,
-    outline: Batch,
-    order: np.ndarray,
-    count: int,
-    progress: Progress,
-) -> np.ndarray:
-    """The most instructive rows, until `count` of them lack a label.
-
-    None is in the reserve, where a label that is not random may not be trained on.
-    """
-    unknown = outline.labels < 0
-    free = unknown & (outline.marks == Mark.NONE) & ~in_reserve(order)
-    wanted = count - int(np.sum(unknown & (outline.marks == Mark.WRAPPER)))
-    if wanted <= 0 or not free.any():
-        return np.zeros(0, int)
-    return most_instructive(key, reader, table, outline, free, wanted, progress)
-
-
-def _walk(free: np.ndarray, turns: np.ndarray, unknown: np.ndarray, wanted: int) -> np.ndarray:
-    """The `free` rows in their `turns`, until `wanted` of them lack a label."""
-    rows = np.flatnonzero(free)
-    rows = rows[np.argsort(turns[rows])]
-    return rows[np.cumsum(unknown[rows]) - unknown[rows] < wanted]
-
-
-def _search(
-    key: Array, outline: Batch, order: np.ndarray, pool: Pool, rule: Rule, count: int
-) -> np.ndarray:
-    """Rows of the classes that the search asks for, until `count` of its rows lack a label."""
-    unknown = outline.labels < 0
-    wanted = count - int(np.count_nonzero(unknown & (outline.marks == Mark.SEARCH)))
-    # The pool lacks the rows without an answer, which are known to be wrong.
-    rows = np.flatnonzero(outline.output.predicted >= 0)
-    free = np.flatnonzero((unknown & (outline.marks == Mark.NONE))[rows])
-    if wanted <= 0 or not len(free):
-        return free[:0]
-    classes = labelling.pick_classes(host_generator(key), pool, rule, free, wanted)
-    # From the end of the order, the search reaches the reserve only when a class runs out.
-    free = free[np.argsort(order[rows[free]])[::-1]]
-    picks = rows[labelling.pick_rows(pool.predicted, free, classes)]
-    # Rows that were chosen by their features join the search as it passes them. Without them, its
-    # rows would not be random within their class.
-    predicted, reach = outline.output.predicted, np.full(pool.num_classes + 1, ORDER_END, np.uint64)
-    np.minimum.at(reach, predicted[picks], order[picks])
-    return np.r_[
-        picks, np.flatnonzero((outline.marks == Mark.WRAPPER) & (order > reach[predicted]))
-    ]
 
 
 def _marked(
     reader: Reader, picked: np.ndarray, mark: str, order: np.ndarray
 ) -> Iterator[pd.DataFrame]:
+    """The table in pieces, with the new marks, the order, and a label column if it had none."""
     label, start = reader.schema.columns.label, 0
     for frame in reader.each(lambda piece: piece.frame):
         header, own = Header(frame), slice(start, start := start + len(frame))

@@ -31,11 +31,23 @@ from dirwrap.wrapper.model import Wrapper
 from dirwrap.wrapper.scoring import inputs_for, judged_answers, sample_inputs, score_inputs
 
 FRACTIONS = (0.1, 0.2, 0.3)
+"""The shares of rejected rows at which a ranking is measured."""
 
 
 @dataclasses.dataclass(frozen=True)
 class RankingQuality:
-    """Every rejection metric of one uncertainty. The lists have a value for each `fraction`."""
+    """How well one kind of uncertainty ranks the wrong answers above the right ones.
+
+    Attributes:
+        aurc: The error among accepted rows, averaged over every share accepted. Lower is better.
+        excess_aurc: `aurc` minus that of a perfect ranking.
+        augrc: Like `aurc`, but with the accepted errors as a share of all rows.
+        error_auroc: The chance that a wrong answer is more uncertain than a right one.
+        nra: The accuracy of the accepted rows, for each `fraction`.
+        cq: The share of rows that are right and accepted, or wrong and rejected.
+        rq: The odds of a wrong answer among the rejected rows, over those among all rows.
+        fraction: The shares of rows rejected.
+    """
 
     aurc: float
     excess_aurc: float
@@ -49,10 +61,14 @@ class RankingQuality:
 
 @dataclasses.dataclass(frozen=True)
 class ThresholdQuality(Acceptance):
-    """What the wrapper's rule does with all rows, and with each answer and each true class.
+    """How many rows the wrapper accepts, and how many of those are wrong.
 
-    `value` is the threshold, or `None` if there are several or costs decide. `by_value` is for the
-    column that the promise names.
+    The fields of `Acceptance` describe all rows together.
+
+    Attributes:
+        value: The threshold, or `None` if there are several or if costs decide.
+        by_answer, by_label: The same counts for each answer, and for each true class.
+        by_value: The same for each value of the column that the wrapper was certified `per`.
     """
 
     value: float | None
@@ -63,7 +79,13 @@ class ThresholdQuality(Acceptance):
 
 @dataclasses.dataclass(frozen=True)
 class CostQuality:
-    """A row's mean cost with the wrapper's decisions, the black box's answers, and only reviews."""
+    """The mean cost of a row.
+
+    Attributes:
+        wrapper: With the wrapper's decisions.
+        black_box: With the black box's answers, all accepted.
+        review: If every row were reviewed, where a review has a cost.
+    """
 
     wrapper: float
     black_box: float
@@ -72,11 +94,23 @@ class CostQuality:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation(Result):
-    """The result of `evaluate_table`. docs/commands.md explains each field of its JSON.
+    """The result of `evaluate_table`.
 
     Attributes:
         rankings: For each key of `rejection`, every row's uncertainty and whether it is right.
-        answers, classes: The class that is judged in each row, and the classes' names.
+        answers: The class that is judged in each row, as a position in `classes`.
+        classes: The names of the classes, and a last one for rows without an answer.
+        rows, unanswered: The number of labelled rows, and of those without an answer.
+        accuracy: The share of rows in which the black box is right.
+        commonest_class, commonest_accuracy: The commonest label, and its share of the rows.
+        gave_confidence: Whether the black box gave a confidence with its answers.
+        answer: Whether the wrapper judges the black box's `"prediction"` or its own `"suggestion"`.
+        suggestion_accuracy: The share of rows in which the wrapper's own class is right.
+        ece: The expected calibration error of the `"wrapper"` and of the `"black_box"`.
+        rejection: The quality of each ranking, such as `"wrapper"` and `"black_box_confidence"`.
+        threshold: What the wrapper accepts, if it has a threshold or costs.
+        certificate, sets: Whether each promise holds on these rows, if the wrapper makes it.
+        cost: What its decisions cost, if it has costs.
     """
 
     rankings: dict[str, tuple[np.ndarray, np.ndarray]] = dataclasses.field(repr=False)
@@ -116,26 +150,42 @@ def evaluate_table(
     review_cost: float | None = None,
     progress: Progress = iter,
 ) -> Evaluation:
-    """Do what `dirwrap evaluate` does: measure a wrapper on a table's labelled rows.
+    """Measure a wrapper on a table's labelled rows, as `dirwrap evaluate` does.
+
+    It compares the wrapper's ranking of the errors with that of the black box's own confidence,
+    counts what the wrapper accepts, and tests its promises. That test is valid for one look at the
+    labels. To look again as more arrive, use `monitor_table`.
 
     Args:
         key: A JAX random key, for the sampled rankings.
         wrapper: From `fit_table`, `fit` or `load`.
-        table: A `Table`, a DataFrame or a path.
-        num_samples: Also rank by this many draws a row. The default is 1000 for the paper's
-            method, and otherwise `None`.
-        cost, review_cost: Decide by these costs, as in `fit_table`, in place of the wrapper's own
-            threshold or costs.
+        table: A `Table`, a DataFrame or a path, with rows that the wrapper was not trained on.
+        num_samples: Also rank by scores from this many random draws a row. The default is 1000 for
+            the paper's method, and otherwise `None`, which adds no such rankings.
+        cost: Decide by expected cost, in place of the wrapper's own threshold or costs. It is a
+            DataFrame or a path with the columns `prediction`, `label` and `cost`. A pair that is
+            not listed costs 1 if wrong, and 0 if right.
+        review_cost: The cost of rejecting a row for review. A row is rejected if that is cheaper
+            than every answer is expected to be.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
+
+    Returns:
+        The figures. `to_dict()` gives them as plain values, and `write_report` as a web page.
+
+    Example:
+        >>> import dirwrap, pandas as pd
+        >>> labels = ["spam"] * 45 + ["ham"] * 30 + ["spam"] * 25
+        >>> frame = pd.DataFrame({"prediction": ["spam"] * 50 + ["ham"] * 50, "label": labels})
+        >>> wrapper = dirwrap.fit_table(jax.random.key(0), frame, reject=0.5).wrapper
+        >>> found = evaluate_table(jax.random.key(0), wrapper, frame)
+        >>> found.accuracy, found.threshold.coverage, found.threshold.risk
+        (0.7, 0.5, 0.1)
     """
     reader = open_for(wrapper, table := as_table(table))
     wrapper, notes = with_cost_table(wrapper, reader, table, cost, review_cost)
     _, rows = reader.labelled(progress)
-    inputs, labels, classes = (
-        inputs_for(wrapper, rows.batch),
-        rows.batch.labels,
-        reader.schema.classes,
-    )
+    inputs = inputs_for(wrapper, rows.batch)
+    labels, classes = rows.batch.labels, reader.schema.classes
     known, column = wrapper.record.memory.recognise(rows), read_column(wrapper, reader)
     notes += PairingCheck(wrapper.record.reference).add(inputs).remarks()
 
@@ -152,11 +202,13 @@ def evaluate_table(
     rankings["black_box_entropy"] = black_box_scores(inputs.p).entropy, box_correct
 
     confidence, answered = rows.output.confidence_or_one(), inputs.predicted >= 0
-    own_column = column and column.among(rows.positions)
-    rulings, counts = rule(wrapper, inputs, scores, own_column), np.bincount(labels)
+    labelled_column = column and column.among(rows.positions)
+    rulings, counts = rule(wrapper, inputs, scores, labelled_column), np.bincount(labels)
     certificate, sets = check_promises(
         wrapper, rows, known, column, classes, one_look, scored=(inputs, scores)
     )
+    wrapper_confidence = np.where(answers < 0, 0, 1 - scores.error_probability)
+    box_ece = ece(confidence[answered], box_correct[answered]) if answered.any() else np.nan
     return Evaluation(
         source=reader.source.title,
         notes=(*notes, *_notes(rows, known)),
@@ -171,21 +223,16 @@ def evaluate_table(
         gave_confidence=bool(np.any(confidence[answered] < 1)),
         answer=wrapper.model.answer,
         suggestion_accuracy=float(np.mean(np.argmax(scores.mean, axis=1) == labels)),
-        ece={
-            "wrapper": ece(np.where(answers < 0, 0, 1 - scores.error_probability), correct),
-            "black_box": ece(confidence[answered], box_correct[answered])
-            if answered.any()
-            else np.nan,
-        },
-        rejection={name: measure(*ranking) for name, ranking in rankings.items()},
-        threshold=_threshold(wrapper, rulings, labels, classes, own_column),
+        ece={"wrapper": ece(wrapper_confidence, correct), "black_box": box_ece},
+        rejection={name: ranking_quality(*ranking) for name, ranking in rankings.items()},
+        threshold=_threshold(wrapper, rulings, labels, classes, labelled_column),
         certificate=certificate,
         sets=sets,
         cost=_cost(wrapper, rulings, inputs.predicted, labels),
     )
 
 
-def measure(uncertainty: np.ndarray, correct: np.ndarray) -> RankingQuality:
+def ranking_quality(uncertainty: np.ndarray, correct: np.ndarray) -> RankingQuality:
     """Every rejection metric of one ranking."""
     points = rejection_metrics(uncertainty, correct, FRACTIONS)
     return RankingQuality(
@@ -226,8 +273,10 @@ def _cost(
     if (costs := wrapper.costs) is None or rulings.expected_cost is None:
         return None
     reviewed = False if rulings.rejected is None else rulings.rejected
+    # -1 stands for a review.
     choices = [np.where(reviewed, -1, rulings.answer), predicted]
-    choices += [np.full_like(labels, -1)] * bool(costs.review)
+    if costs.review:
+        choices.append(np.full_like(labels, -1))
     return CostQuality(
         *(float(incurred(costs, one, labels, wrapper.num_classes).mean()) for one in choices)
     )
@@ -236,11 +285,11 @@ def _cost(
 def _notes(rows: Labelled, known: Recognition) -> Iterator[str]:
     yield from unanswered_notes(rows.output, rows.batch.row_numbers)
     if known.confused:
-        yield "these rows repeat some that the wrapper was trained on, which flatters it."
+        yield "some of these rows repeat its training rows, so the wrapper looks better here."
     elif trained := known.trained.sum():
-        yield f"the wrapper was trained on {trained:,} of these rows, which flatters it."
+        yield f"the wrapper was trained on {trained:,} of these rows, so it looks better here."
     if related := (known.related & ~known.trained).sum():
-        yield f"{related:,} rows have a near copy or a group mate among the training rows."
+        yield f"{related:,} rows are near copies of training rows, or in the same group as one."
     yield from (f"{doubt}." for doubt in rows.doubts)
     if chosen := (~rows.random).sum():
-        yield f"{chosen:,} rows were not chosen at random, so the figures are not the pool's."
+        yield f"{chosen:,} rows were not chosen at random, so the figures may be biased."

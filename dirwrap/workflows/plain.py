@@ -3,12 +3,17 @@
 import dataclasses
 from typing import Any
 
-_JSON_KEYS = {"name": "class"}  # Python does not allow a field of that name
+_JSON_KEYS = {"name": "class"}  # `class` is a keyword, so no field can have that name
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """Figures on a table. `source` is the table's name, and `notes` are remarks on its data."""
+    """What the results that can be printed as JSON, or written as a report, have in common.
+
+    Attributes:
+        source: The name of the table.
+        notes: Remarks on its data, which the command would print.
+    """
 
     source: str
     notes: tuple[str, ...]
@@ -20,7 +25,8 @@ class Result:
 
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        # A field that is too large for `repr` holds data for plots.
+        # The fields that `repr` leaves out hold arrays for plots. An optional field, whose default
+        # is `None`, is left out while it is `None`.
         fields = (field for field in dataclasses.fields(value) if field.repr)
         return {
             _JSON_KEYS.get(field.name, field.name): _plain(part)

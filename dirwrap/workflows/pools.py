@@ -1,4 +1,4 @@
-"""From a table's outline to the pool that the assessment's models take."""
+"""From a table's rows to the `Pool` that an assessment takes, allowing for missing answers."""
 
 from collections.abc import Iterator
 
@@ -12,16 +12,17 @@ from dirwrap.rows.copies import first_equal, is_first
 NO_ANSWER = "(no answer)"
 
 
-def as_pool(table: Batch, usable: np.ndarray, num_classes: int) -> Pool:
-    """All rows, with only their `usable` labels, of which an id has one at most.
+def as_pool(outline: Batch, usable: np.ndarray, num_classes: int) -> Pool:
+    """All rows, with only the labels in the mask `usable`, and only the first label of each id.
 
-    Rows without an answer are predicted as one more class, which is never right.
+    The pool has one more class than the table. Rows without an answer are predicted as that class,
+    which is never a label, so they count as wrong.
     """
-    labels, rows = np.full_like(table.labels, -1), np.flatnonzero(usable)
-    rows = rows[is_first(first_equal(table.ids[rows], missing=0))]
-    labels[rows] = table.labels[rows]
-    predicted = table.output.predicted % (num_classes + 1)
-    return Pool(predicted, table.output.confidence, labels, num_classes + 1)
+    labels, rows = np.full_like(outline.labels, -1), np.flatnonzero(usable)
+    rows = rows[is_first(first_equal(outline.ids[rows], missing=0))]
+    labels[rows] = outline.labels[rows]
+    predicted = outline.output.predicted % (num_classes + 1)
+    return Pool(predicted, outline.output.confidence, labels, num_classes + 1)
 
 
 def answered(pool: Pool) -> Pool:
@@ -32,6 +33,7 @@ def answered(pool: Pool) -> Pool:
 
 
 def unanswered_notes(output: Output, row_numbers: np.ndarray) -> Iterator[str]:
+    """A note on the rows in which the black box gave none of the classes, if there are any."""
     if len(rows := row_numbers[output.predicted < 0]):
         yield (
             f"{len(rows):,} rows have no answer among the classes, and count as wrong; the first "
