@@ -18,13 +18,21 @@ from dirwrap.assessment.pool import (
 )
 from dirwrap.metrics.calibration import confidence_bins
 
-# From bins that ignore their confidence, to bins that match it within about 0.005.
+# The prior strengths that `ece_posterior` averages over. They range from bins whose accuracy is
+# unrelated to their confidence, to bins that match it within about 0.005.
 _STRENGTHS = np.geomspace(2, 10_000, 25)
 _NORMAL_GRID = np.linspace(-4, 4, 33)
 
 
 class Reliability(NamedTuple):
-    """One entry a confidence bin. An empty bin's mean `confidence` is its midpoint."""
+    """A reliability diagram. Every field has one entry for each bin of confidence.
+
+    Attributes:
+        rows: The number of rows in the bin.
+        labelled, right: The weighted numbers of its labelled rows, and of those that are right.
+        confidence: The mean over its rows, or the bin's midpoint if it is empty.
+        accuracy: The posterior of its accuracy.
+    """
 
     rows: np.ndarray
     labelled: np.ndarray
@@ -41,17 +49,23 @@ def reliability_diagram(
     num_bins: int = 10,
     weights: Values | None = None,
 ) -> Reliability:
-    """The posterior of accuracy in each of `num_bins` `confidence_bins`.
+    """Estimate the accuracy in each of `num_bins` equally wide bins of confidence.
 
-    A bin's prior has strength 2 and is centred on the bin's midpoint, so that with no labels the
-    diagram is the diagonal.
+    A bin's Beta prior is worth two labels, and is centred on the bin's midpoint. So with no labels,
+    the diagram is the diagonal.
 
     Args:
-        predicted: `[N]` classes.
+        predicted: `[N]` predicted classes.
         confidence: `[N]` probabilities of those classes.
         labels: `[N]` true classes of rows drawn uniformly, -1 where unknown.
         num_bins: The number of bins.
-        weights: `[N]`; how much of an independent label each is worth. The default is 1.
+        weights: `[N]`; how much of an independent label each row's is worth. The default is 1.
+
+    Returns:
+        A `Reliability`, with each bin's counts, mean confidence and posterior accuracy.
+
+    References:
+        Ji, Logan, Smyth and Steyvers, "Bayesian Evaluation of Black-Box Classifiers" (2019).
 
     Example:
         >>> diagram = reliability_diagram([0, 0], [0.8, 0.9], [0, 1], num_bins=2)
@@ -72,12 +86,21 @@ def reliability_diagram(
 
 
 def ece_posterior(key: Array, diagram: Reliability, *, num_samples: int = 4000) -> Draws:
-    """Draws of `Σ_bins (rows in bin / N) · |accuracy - confidence|` for a `reliability_diagram`.
+    """Estimate the expected calibration error, `Σ_bins (rows in bin / N)·|accuracy - confidence|`.
 
-    Independent bins would count their own noise as miscalibration, and so never admit a small
-    ECE. Here a bin's prior is a Beta of strength `s` with mean `sigmoid(logit confidence + shift)`.
-    The bins share `s` and the shift. The scale of their gaps, `τ = 1 / √s`, has a uniform prior,
-    and the shift is normal with deviation `4τ`.
+    Treating the bins as independent would count their sampling noise as miscalibration, and so
+    would never allow a small error. Here a bin's accuracy has a Beta prior of strength `s`, with
+    mean `sigmoid(logit(confidence) + shift)`, and all bins share `s` and the shift. The typical gap
+    between accuracy and confidence, `τ = 1 / √s`, has a uniform prior. The shift is normal, with
+    standard deviation `4τ`.
+
+    Args:
+        key: A JAX random key.
+        diagram: The result of `reliability_diagram`.
+        num_samples: The number of posterior draws.
+
+    Returns:
+        `Draws` of the error, with `.mean` and `.interval(mass)`.
 
     Example:
         >>> import jax

@@ -1,6 +1,6 @@
-"""The pool counted by predicted class and by how likely a row looks to be right.
+"""Count the pool in cells, by predicted class and by a bin of confidence.
 
-Counts are all that the models read, so their cost does not grow with the number of rows.
+The models read only these counts, so their cost does not grow with the number of rows.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from scipy import special
 
 from dirwrap.assessment.pool import AnyArray, Pool
 
-# Confidence counts in standard deviations of its logit, so that its own scale does not matter.
+# Confidence is binned in standard deviations of its logit, so that its own scale does not matter.
 _CONFIDENCE_EDGES = np.linspace(-3.6, 3.6, 19)
 _BUMP_CENTRES = np.arange(-3, 4)
-# A second opinion counts in plain logits. Stretching a flat one would magnify the slight trace
-# that holding a row out leaves of its label.
+# A second model's probability is binned in plain logits. Standardising a nearly constant one would
+# magnify the slight trace of a row's label that remains in its held-out probability.
 _OPINION_EDGES = np.linspace(-6, 6, 17)
 
 # Normal priors on the logit of being right.
@@ -41,11 +41,12 @@ class Cells(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """A pool's cells.
+    """A pool's cells, and the cell that each row is in.
 
     Attributes:
+        cells: The counts and the prior.
         classes: `[C]`; the classes that are ever predicted.
-        places: `[N]`; each row's position in the flattened counts.
+        places: `[N]`; each row's position in the flattened `[C, B]` counts.
     """
 
     cells: Cells
@@ -65,11 +66,14 @@ class Grid(NamedTuple):
 def count_cells(
     pool: Pool, opinion: np.ndarray | None = None, stands_for: np.ndarray | None = None
 ) -> Grid:
-    """Count a pool.
+    """Count a pool's rows, labels and right answers in each cell.
 
     Args:
-        opinion: `[N]`; another model's probability that each answer is right.
-        stands_for: `[N]`; how many rows each counts as. It is 1 for those with a label.
+        pool: The rows.
+        opinion: `[N]`; another model's probability that each answer is right. It divides the bins
+            of confidence further.
+        stands_for: `[N]`; how many of the table's rows each row represents, if the pool is a
+            sample. It is 1 for a labelled row.
     """
     present = pool.per_class() > 0
     bins, offset, basis = _confidence_prior(pool.confidence, len(pool.labels))
@@ -92,7 +96,10 @@ def count_cells(
 def _confidence_prior(
     confidence: np.ndarray | None, size: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's bin, and the `offset` and `basis` of a line with smooth bumps on it."""
+    """Each row's bin, and the `offset` and `basis` of the prior on the bins' accuracies.
+
+    The prior is a straight line in the standardised confidence, plus smooth bumps.
+    """
     if confidence is None:
         return np.zeros(size, int), np.zeros(1), np.full((1, 1), _LEVEL_DEVIATION)
     logit = _finite_logit(confidence)
@@ -106,7 +113,7 @@ def _confidence_prior(
 
 
 def _finite_logit(confidence: np.ndarray) -> np.ndarray:
-    """A confidence that was rounded to 0 or 1 goes just beyond the most extreme of the others."""
+    """The logit, with a confidence of exactly 0 or 1 put just beyond the most extreme other one."""
     logit = special.logit(confidence.astype(float))
     finite = logit[np.isfinite(logit)]
     return logit.clip(finite.min(initial=0) - 1, finite.max(initial=0) + 1)

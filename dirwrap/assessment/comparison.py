@@ -1,4 +1,4 @@
-"""Comparisons with a region of practical equivalence (Ji et al. 2021)."""
+"""Compare two accuracies, where a difference within a margin counts as none (Ji et al. 2021)."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from dirwrap._checks import InputError, Values
 from dirwrap.assessment.distributions import Beta, Draws
 from dirwrap.assessment.pool import host_generator, read_pool, read_weights, require_count
 
-# Only the first is right; only the second is; both or neither are.
+# The prior counts of three outcomes: only the first is right, only the second is, or they tie.
 _PAIRED_PRIOR = np.array([0.5, 0.5, 1.0])
 
 
@@ -27,7 +27,17 @@ class Comparison(NamedTuple):
 def compare_groups(
     key: Array, first: Beta, second: Beta, *, margin: float = 0.05, num_samples: int = 100_000
 ) -> Comparison:
-    """Compare two groups that share no rows. `posterior.select(g)` gives one group's posterior.
+    """Compare the accuracies of two groups that share no rows.
+
+    Args:
+        key: A JAX random key.
+        first, second: The groups' posteriors, such as `accuracy_posterior(...).select(g)`. They may
+            hold several groups each, which are compared in pairs.
+        margin: The largest difference in accuracy that does not matter.
+        num_samples: The number of posterior draws.
+
+    Returns:
+        A `Comparison`: the chances that first minus second is below, within or above ±`margin`.
 
     Example:
         >>> result = compare_groups(jax.random.key(0), Beta(280, 203), Beta(351, 162))
@@ -59,11 +69,14 @@ def compare_classifiers(
 
     Args:
         key: A JAX random key.
-        first, second: `[N]` predicted classes.
+        first, second: The two black boxes' `[N]` predicted classes.
         labels: `[N]` true classes of rows drawn uniformly, -1 where unknown.
-        weights: `[N]`; how much of an independent label each is worth. The default is 1.
+        weights: `[N]`; how much of an independent label each row's is worth. The default is 1.
         margin: The largest difference in accuracy that does not matter.
-        num_samples: The number of draws.
+        num_samples: The number of posterior draws.
+
+    Returns:
+        A `Comparison`: the chances that first minus second is below, within or above ±`margin`.
 
     Example:
         >>> old, new = [0] * 70 + [1] * 30, [0] * 95 + [1] * 5

@@ -1,7 +1,8 @@
-"""One posterior over the confusion matrix, of the table and of the population that it comes from.
+"""One posterior over the confusion matrix, for the table and for the population behind it.
 
 `forecast` says what each class's labels are worth, `hierarchy` turns that into the classes'
-precisions, and `mistakes` shares out their errors. docs/assessment.md describes the whole.
+precisions, and `mistakes` divides their errors among the true classes. docs/assessment.md describes
+the whole model.
 """
 
 from typing import NamedTuple
@@ -18,15 +19,17 @@ from dirwrap.rows.batch import take
 
 
 class Hints(NamedTuple):
-    """What else is known of a pool's `N` rows.
+    """What is known of a pool's `N` rows besides their class, confidence and label.
 
     Attributes:
-        opinion: Another model's probability that each answer is right. No row's own label may
-            have moved it.
-        runners_up: Where each row would belong if its answer is wrong.
-        clusters: Partitions of the rows, by numbers from 0 up, into sets that are not independent.
-        stands_for: How many of the table's rows each stands for, if the pool is a sample of it.
-        leverage: How far an `opinion` that learned from these labels follows each, from 0 to 1.
+        opinion: Another model's probability that each answer is right. It must not depend on the
+            row's own label.
+        runners_up: The likely true classes of each row, if its answer is wrong.
+        clusters: Ways to divide the rows into sets that are not independent, such as copies or
+            groups. Each gives every row a number from 0 up.
+        stands_for: How many of the table's rows each row represents, if the pool is a sample.
+        leverage: If the model behind `opinion` was fitted to these labels, how far one label pulls
+            its own row's fitted probability, from 0 to 1.
     """
 
     opinion: np.ndarray | None = None
@@ -37,7 +40,7 @@ class Hints(NamedTuple):
 
 
 class Answers(NamedTuple):
-    """`[S, R]` draws of the rows that get each answer, and of those among them that are right."""
+    """`[S, R]` draws of how many rows get each answer, and of how many of those are right."""
 
     rows: np.ndarray
     right: np.ndarray
@@ -47,8 +50,10 @@ class Posterior(NamedTuple):
     """`S` draws for the `R` answers that occur. All counts are divided by `design_effect`.
 
     Attributes:
-        classes: `[R]`; the answers. The number of classes stands for no answer.
-        chance, weight: `[N]`; each row's forecast of being wrong, and its weight as a label.
+        classes: `[R]`; the answers. The value `num_classes` means that there was no answer.
+        table, population: The draws for the table's own rows, and for more rows like them.
+        design_effect: How many labels are worth one independent label.
+        chance, weight: `[N]`; each row's forecast chance of being wrong, and its weight as a label.
     """
 
     classes: np.ndarray
@@ -62,21 +67,22 @@ class Posterior(NamedTuple):
 def sample_answers(
     generator: np.random.Generator, pool: Pool, hints: Hints, num_samples: int
 ) -> Posterior:
-    """How often each answer is right. A row predicted as `pool.num_classes` has no answer."""
+    """Draw how often each answer is right. A row predicted as `pool.num_classes` has no answer."""
     answered = pool.predicted < pool.num_classes
     own = Pool(*take(pool[:3], answered), pool.num_classes)
     opinion, clusters, stands_for = take(
         (hints.opinion, hints.clusters, hints.stands_for), answered
     )
     grid = count_cells(own, opinion, stands_for)
-    # Joining the partitions would let one canned message merge every group that has sent it.
+    # Take the largest effect of any division. Merging copies with groups would let one canned
+    # message join every group that has sent it.
     effect = max((design_effect(own, grid, one) for one in clusters), default=1.0)
     rows, labelled, right = (counts / effect for counts in grid.cells[:3])
     cells = grid.cells._replace(rows=rows, labelled=labelled, right=right)
     weights, traits = forecast.label_weights(cells), hierarchy.class_traits(cells, own.confidence)
     p, tally = forecast.fair_tally(cells, weights)
-    # A learned opinion lets each label move the others' forecasts, which adds noise of its own.
-    # For a ridge regression with leverage h, that is at most h·(1 - h) of the variance.
+    # If the opinion was fitted to these labels, each label moves the other rows' forecasts, which
+    # adds noise. For a ridge regression with leverage h, it adds at most h·(1 - h) of the variance.
     excess = forecast.overdispersion(cells, p, weights) * (
         1 + hints.leverage * (1 - hints.leverage)
     )
@@ -85,7 +91,8 @@ def sample_answers(
 
     rest = generator.beta(*forecast.unlabelled_accuracy(a, b, tally))
     right = tally.right + whole_rows(generator, (tally.rows - tally.labelled) * rest, effect)
-    # So far the pool's forecasts were taken as given, but another sample would have others.
+    # For the population, the mean forecast is uncertain too, since another pool would have other
+    # rows.
     seen = grid.totals().sum(axis=1) / effect
     widening = 1 + (a + b) * (1 - 1 / tally.gain) / seen
     precision = generator.beta(a / widening, b / widening)
@@ -103,9 +110,10 @@ def sample_answers(
 
 
 def whole_rows(generator: np.random.Generator, counts: np.ndarray, effect: float) -> np.ndarray:
-    """Round `[S, C]` counts to whole rows, without bias. A sum that is whole is kept.
+    """Round `[S, C]` counts to whole rows at random, without bias, and keeping any whole sum.
 
-    A small class may well have no error at all, which a continuous draw would rule out.
+    A small class may well have no error at all, which a continuous draw would rule out. The counts
+    have been divided by the design `effect`, and so is the result.
     """
     ends = np.cumsum(counts * effect, axis=1, dtype=float)
     ends = np.floor(ends + generator.uniform(1e-3, 1 - 1e-3, (len(counts), 1)))
@@ -115,7 +123,7 @@ def whole_rows(generator: np.random.Generator, counts: np.ndarray, effect: float
 def sample_mistakes(
     generator: np.random.Generator, pool: Pool, hints: Hints, posterior: Posterior
 ) -> tuple[Mistakes, sparse.csr_array]:
-    """The model of the wrong rows' true classes, and the `[R, C]` mistakes that are labelled."""
+    """Draws of the model of wrong rows' true classes, and `[R, C]` counts of labelled mistakes."""
     classes, shape = posterior.classes, (len(posterior.classes), pool.num_classes)
     kinds = np.searchsorted(classes, np.arange(pool.num_classes + 1))[pool.predicted]
     wrong = np.flatnonzero((pool.labels >= 0) & (pool.labels != pool.predicted))

@@ -23,7 +23,7 @@ class Interval(NamedTuple):
 
 
 class Beta(NamedTuple):
-    """Independent distributions of `offset + x`, where `x ~ Beta(a, b)`."""
+    """Independent distributions of `offset + x`, where `x ~ Beta(a, b)`. The fields broadcast."""
 
     a: np.ndarray
     b: np.ndarray
@@ -38,7 +38,10 @@ class Beta(NamedTuple):
         return Interval(*(self.offset + special.betaincinv(self.a, self.b, q) for q in tails(mass)))
 
     def sample(self, key: Array, num_samples: int, *, design: Design = "independent") -> np.ndarray:
-        """Draws, `[num_samples, *batch]`. Averages over a `"lattice"` of them have less error."""
+        """Draws, `[num_samples, *batch]`.
+
+        With `design="lattice"` the draws are spread evenly, so that their averages have less error.
+        """
         count = require_count("num_samples", num_samples)
         shape = count, *np.broadcast_shapes(np.shape(self.a), np.shape(self.b))
         if design == "independent" and np.prod(shape) <= FEW_VARIATES:
@@ -92,9 +95,11 @@ class Draws(NamedTuple):
 
 
 class Measure(NamedTuple):
-    """The posteriors of one figure: for the `table`'s own rows, and for more rows like them.
+    """Two posteriors of one figure, such as accuracy.
 
-    Labelling every row would settle the first, and leave the second its sampling error.
+    Attributes:
+        table: For the table's own rows. Labelling every row would make it certain.
+        population: For more rows like them. Even with every label, it keeps a sampling error.
     """
 
     table: Draws
@@ -102,11 +107,11 @@ class Measure(NamedTuple):
 
     @property
     def mean(self) -> np.ndarray:
-        """That for the table, which is the plain figure once every row has a label."""
+        """The table's posterior mean, which is the plain figure once every row has a label."""
         return self.table.mean
 
     def interval(self, mass: float = 0.95) -> Interval:
-        """The shortest that holds both posteriors' intervals."""
+        """The shortest interval that contains the intervals of both posteriors."""
         own, other = self.table.interval(mass), self.population.interval(mass)
         return Interval(np.minimum(own.low, other.low), np.maximum(own.high, other.high))
 

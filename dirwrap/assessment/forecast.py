@@ -2,12 +2,12 @@
 
     logit P(right | class c, bin b) = offset_b + basis_b · coefficients + effect_c
 
-A class's accuracy is its mean forecast, which needs no labels, plus the mean amount by which the
-labels differ from their forecasts. Those differences vary less than the labels do, so each label
-is worth more than one (prediction-powered inference, Angelopoulos et al. 2023). A bad forecast
-costs that gain, and biases nothing.
+A class's accuracy is the mean forecast over all its rows, plus the mean amount by which its labels
+differ from their forecasts. Those differences vary less than the labels do, so each label is worth
+more than one. This is prediction-powered inference (Angelopoulos et al. 2023). A bad forecast loses
+that gain, but adds no bias.
 
-Like `hierarchy`, this runs in NumPy or under `jit`.
+Like `hierarchy`, this module runs in NumPy or under `jit`.
 """
 
 from typing import NamedTuple
@@ -43,14 +43,15 @@ class Curve(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """All that is known of each class. Every array is `[*batch, C]`.
+    """What the labels and the forecast say about each class. Every array is `[*batch, C]`.
 
     Attributes:
         rows, labelled, right: Plain counts.
-        gain: How many times the forecast divides the variance of one of its rows.
-        evidence: What its labels are worth.
-        rest_odds: The odds that an unlabelled row is right, over those of any of its rows.
-        rest_worth: How many rows without a forecast would vary as much as the unlabelled ones.
+        gain: The factor by which the forecast reduces the variance of one row's outcome.
+        evidence: The numbers of right and wrong random labels that would say as much.
+        rest_odds: The odds that an unlabelled row is right, divided by the odds for any row.
+        rest_worth: How many rows without a forecast would have a share of right answers that varies
+            as much as that of the unlabelled rows.
     """
 
     rows: AnyArray
@@ -66,7 +67,7 @@ def improve_curve(curve: Curve, cells: Cells) -> Curve:
     """Take one step of Newton's method towards the posterior mode."""
     xp, basis, p = curve.effects.__array_namespace__(), cells.basis, curve.forecast(cells)
     residual, information = cells.right - cells.labelled * p, cells.labelled * p * (1 - p)
-    # An effect touches one class only, so the effects are eliminated before the solve.
+    # Each effect belongs to one class, so the effects are eliminated first (a Schur complement).
     own_precision = information.sum(axis=1) + _EFFECT_PRECISION
     own_move = (residual.sum(axis=1) - curve.effects * _EFFECT_PRECISION) / own_precision
     coupling = information @ basis
@@ -81,7 +82,7 @@ def improve_curve(curve: Curve, cells: Cells) -> Curve:
 
 
 def fit_curve(cells: Cells) -> Curve:
-    """The posterior mode."""
+    """The curve at the posterior mode, by Newton's method."""
     curve = Curve.prior(cells)
     for _ in range(_MOST_STEPS):
         previous, curve = curve, improve_curve(curve, cells)
@@ -96,10 +97,10 @@ def fit_forecast(cells: Cells) -> np.ndarray:
 
 
 def label_weights(cells: Cells) -> np.ndarray:
-    """`[C, B]`; how many rows a label stands for, from a fit of which rows are labelled.
+    """`[C, B]`; how many rows a label stands for: 1 over a row's fitted chance of having a label.
 
-    Estimating the chances, where recording them would need every round's, lets rounds of any kind
-    be mixed, as long as they chose rows by class and confidence.
+    Because the chances are estimated, no round of labelling has to record its own. Rounds of any
+    kind can be mixed, as long as they chose rows by class and confidence alone.
     """
     share = (cells.labelled.sum() + 0.5) / (cells.rows.sum() + 1)
     offset = np.full_like(cells.offset, np.log(share / (1 - share)))
@@ -107,9 +108,10 @@ def label_weights(cells: Cells) -> np.ndarray:
 
 
 def overdispersion(cells: Cells, p: np.ndarray, weights: np.ndarray) -> float:
-    """How many times the weighted labels stray further from `p` than it expects, from 1 up.
+    """The weighted labels' squared error around `p`, over what `p` expects, but at least 1.
 
-    A smooth forecast can miss a pocket of confident errors, which are labels of great weight.
+    A smooth forecast can miss a pocket of confident errors. Such rows are seldom picked, so their
+    labels have large weights, and the intervals must widen.
     """
     found = cells.right * (1 - p) ** 2 + (cells.labelled - cells.right) * p**2
     expected = cells.labelled * p * (1 - p)
@@ -119,8 +121,9 @@ def overdispersion(cells: Cells, p: np.ndarray, weights: np.ndarray) -> float:
 def fair_tally(cells: Cells, weights: np.ndarray) -> tuple[np.ndarray, Tally]:
     """A forecast and a tally under which the classes' accuracies add up without bias.
 
-    A class with few labels takes the curve and the gain of all classes. With its own, what a label
-    is worth would depend on its outcome and its class, and a sum over many classes would show that.
+    A class with few labels uses the curve and the gain that all classes share. With its own, a
+    label's weight would depend on the label's outcome, and the small biases from that would add up
+    over many classes.
     """
     curve, labelled = fit_curve(cells), cells.labelled.sum(axis=1)
     own = labelled / (labelled + _FEW_LABELS)
@@ -131,14 +134,15 @@ def fair_tally(cells: Cells, weights: np.ndarray) -> tuple[np.ndarray, Tally]:
 
 
 def tally(cells: Cells, p: AnyArray, weights: AnyArray = 1.0, gain: AnyArray = None) -> Tally:
-    """Sum each class's `[*batch, B]` cells, under the forecast `p` and the `label_weights`."""
+    """Sum each class's `[*batch, B]` cells, under the forecast `p` and the labels' `weights`."""
     xp, variance = p.__array_namespace__(), p * (1 - p)
     rows, labelled, right = (counts.sum(axis=-1) for counts in cells[:3])
     mean, noise = ((cells.rows * one).sum(axis=-1) / rows for one in (p, variance))
     gain = mean * (1 - mean) / noise if gain is None else gain
-    # At this scale, a weighted sum of residuals has the variance that a plain sum would have.
+    # Scale the weights so that the weighted sum of residuals has the variance of an unweighted one.
     weights = weights * (rows * noise / (cells.rows * variance * weights).sum(axis=-1))[..., None]
-    # The counts are those whose likelihood has the labels' slope and curvature at `mean`.
+    # Find the right and wrong counts whose binomial likelihood has the same slope and curvature at
+    # `mean` as that of the real labels.
     surplus = gain * (weights * (cells.right - cells.labelled * p)).sum(axis=-1)
     worth = gain / noise * (weights * cells.labelled * variance).sum(axis=-1)
     worth = xp.maximum(worth, xp.maximum(-surplus / mean, surplus / (1 - mean)))
@@ -151,9 +155,10 @@ def tally(cells: Cells, p: AnyArray, weights: AnyArray = 1.0, gain: AnyArray = N
 
 
 def unlabelled_accuracy(a: AnyArray, b: AnyArray, tally: Tally) -> tuple[AnyArray, AnyArray]:
-    """From Beta(a, b) for an accuracy, to the share of the pool's unlabelled rows that are right.
+    """The posterior of the share of a class's unlabelled rows that are right.
 
-    That share is beta-binomial. The result is the Beta with the same mean and variance.
+    If the class's accuracy is Beta(a, b), that share is beta-binomial. This returns the parameters
+    of the Beta with the same mean and variance.
     """
     shrink = (tally.rest_worth - 1).clip(min=1e-3) / (a + b + tally.rest_worth)
     shrink *= (a + b) / (a * tally.rest_odds + b)

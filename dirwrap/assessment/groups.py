@@ -1,4 +1,4 @@
-"""The poster's model: an independent Beta posterior for the accuracy of each group of rows."""
+"""An independent Beta posterior for the accuracy of each group of rows (Ji et al. 2019)."""
 
 from typing import NamedTuple
 
@@ -11,14 +11,15 @@ from dirwrap.assessment.pool import group_means, read_pool, read_weights, requir
 
 
 class ClassAssessment(NamedTuple):
-    """One entry a class in each field. `confidence` and `bias` are `None` without confidences.
+    """Figures with one entry for each class. Without confidences, the last two are `None`.
 
     Attributes:
         rows: The number of rows predicted as the class.
         labelled: How many of them have a label.
-        accuracy: Among rows predicted as the class; that is, precision.
-        recall: Among rows labelled as the class.
-        confidence: The mean over `rows`; 0.5 if there are none.
+        accuracy: The accuracy among rows predicted as the class; that is, its precision.
+        recall: The accuracy among rows whose label is the class.
+        confidence: The mean confidence of the rows predicted as the class, or 0.5 if there are
+            none.
         bias: Confidence minus accuracy. It is positive where the black box is overconfident.
     """
 
@@ -33,13 +34,16 @@ class ClassAssessment(NamedTuple):
 def accuracy_posterior(
     groups: Values, correct: Values, num_groups: int, *, weights: Values | None = None
 ) -> Beta:
-    """`Beta(1 + right, 1 + wrong)` for each group of any partition. An empty one keeps the prior.
+    """Estimate the accuracy of each group of rows, as `Beta(1 + right, 1 + wrong)`.
 
     Args:
         groups: `[N]` numbers below `num_groups`, or -1 to leave a row out.
-        correct: `[N]`; whether the prediction is right.
-        num_groups: The number of groups.
-        weights: `[N]`; how much of an independent label each is worth. The default is 1.
+        correct: `[N]`; whether each row's prediction is right.
+        num_groups: The number of groups. An empty group keeps the uniform prior.
+        weights: `[N]`; how much of an independent label each row is worth. The default is 1.
+
+    Returns:
+        A `Beta` with one entry for each group.
 
     Example:
         >>> posterior = accuracy_posterior([0] * 10, [1] * 8 + [0] * 2, 2)
@@ -57,16 +61,22 @@ def accuracy_posterior(
 def assess_classes(
     predicted: Values, confidence: Values | None, labels: Values, *, num_classes: int | None = None
 ) -> ClassAssessment:
-    """Each class's accuracy, recall and calibration bias, from Beta(1, 1) priors.
+    """Estimate each class's precision, recall and calibration bias, from Beta(1, 1) priors.
 
-    Accuracy and bias allow labels that were sought in particular predicted classes. Recall needs
-    labels on rows drawn uniformly.
+    For precision and bias, the labelled rows need only be random within each predicted class. For
+    recall they must be drawn uniformly from all rows.
 
     Args:
-        predicted: `[N]` classes.
+        predicted: `[N]` predicted classes.
         confidence: `[N]` probabilities of those classes, or `None`.
         labels: `[N]` true classes, -1 where unknown.
         num_classes: By default, one more than the largest class seen.
+
+    Returns:
+        A `ClassAssessment`, in which precision is the field `accuracy`.
+
+    References:
+        Ji, Logan, Smyth and Steyvers, "Bayesian Evaluation of Black-Box Classifiers" (2019).
 
     Example:
         >>> classes = assess_classes([0, 0, 1], [0.9, 0.9, 0.6], [0, 1, -1])
@@ -90,10 +100,19 @@ def assess_classes(
 def confusion_posterior(
     predicted: Values, labels: Values, *, num_classes: int | None = None
 ) -> Dirichlet:
-    """The distribution of the true class given the predicted one, as `[predicted, true]`.
+    """Estimate the distribution of the true class, for each predicted class.
 
-    The prior puts 1 on the diagonal and shares 1 among the rest of a row, so the diagonal has the
-    posterior of `assess_classes`, whose arguments these are.
+    The Dirichlet prior gives weight 1 to the predicted class, and shares 1 among all the others. So
+    the diagonal has the same posterior as the precision from `assess_classes`.
+
+    Args:
+        predicted: `[N]` predicted classes.
+        labels: `[N]` true classes, -1 where unknown, on rows that are random within each predicted
+            class.
+        num_classes: By default, one more than the largest class seen.
+
+    Returns:
+        A `Dirichlet` of shape `[C, C]`, indexed by predicted class and then by true class.
 
     Example:
         >>> print(confusion_posterior([0, 0, 2], [0, 1, -1]).mean[0])
@@ -109,7 +128,7 @@ def update(
     correct: np.ndarray,
     weights: np.ndarray | None = None,
 ) -> Beta:
-    """Add the rows outside group -1 to priors of strength 2; a mean of 0.5 gives Beta(1, 1)."""
+    """Each group's posterior, from a prior worth two labels. Rows in group -1 are left out."""
     counts = np.bincount(2 * (groups + 1) + correct, weights, 2 * len(prior_mean) + 2)
     wrong, right = counts[2:].reshape(-1, 2).T
     return Beta(2 * prior_mean + right, 2 * (1 - prior_mean) + wrong)

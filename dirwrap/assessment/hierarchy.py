@@ -3,13 +3,14 @@
     accuracy_c ~ (1 - ε)·Beta(s_c·m_c, s_c·(1 - m_c)) + ε·Beta(1, 1)
     logit m_c  = level + slope·(how confident its rows are) + crowding·(how many they are)
 
-The strength `s_c` gives every class the same variance in logits, so that error rates near zero
-differ by factors. A population is the vector `(level, slope, crowding, log precision)`. The flat
-component is for a class that the others say nothing about, such as one that is confidently wrong.
-Inference is by likelihood, so it stays valid whichever classes the labels were sought in.
+The strength `s_c` is set so that the classes have similar variances in logits, which lets error
+rates near zero differ by factors. The hyperparameters are the vector
+`(level, slope, crowding, log precision)`. The flat component allows for an outlier, such as a class
+that is confidently wrong. Inference uses only the likelihood, so it stays valid whichever classes
+the labels were sought in.
 
-The functions follow their arguments' array namespace. A simulation compiles them, while a single
-assessment runs them in NumPy, in far less time than compiling would take.
+Most functions take NumPy or JAX arrays. A simulation compiles them. A single assessment runs them
+in NumPy, which takes far less time than compiling would.
 """
 
 import math
@@ -23,13 +24,13 @@ from dirwrap.assessment.cells import Cells
 from dirwrap.assessment.numerics import digamma, log_beta, resample, sigmoid
 from dirwrap.assessment.pool import AnyArray
 
-# Vague priors: confidence probably informative, a class that is predicted more often than its peers
-# probably less precise, and classes that differ by 0.11 to 2.7 in logits. The level's prior is
-# logistic, so it never counts for more than one label against the evidence. The rest are normal.
+# The hyperparameters have vague priors: confidence is probably informative, a class that is
+# predicted unusually often is probably less precise, and classes differ by 0.11 to 2.7 in logits.
+# The level's prior is logistic, so it never outweighs one label. The others are normal.
 PRIOR_MEAN = np.array([0, 1, -0.1, 1.2], np.float32)
 _PRIOR_PRECISION = np.array([0, 1, 0.2**-2, 1.6**-2], np.float32)
 _IS_LEVEL = _PRIOR_PRECISION == 0
-_EXPECTED_OUTLIERS = 0.25  # classes in one black box
+_EXPECTED_OUTLIERS = 0.25  # the prior's mean number of outlying classes in one black box
 _LARGEST_OUTLIER_SHARE = 0.1
 _MOST_VARIANCE = 4.0
 _LEAST_SIZE_SPREAD = 0.15  # in logarithms; sizes that differ by less are not stretched
@@ -39,16 +40,18 @@ _TOLERANCE = 2e-3
 _PROPOSALS = 1024
 _PROPOSAL_FREEDOM = 5
 _PROPOSAL_WIDENING = 1.15
-# More labels in one class add little about the population, and cost float32 its digits.
+# More labels than this in one class say little more about the hyperparameters, and would exhaust
+# the precision of float32.
 _MOST_EVIDENCE = 2000
 
 
 class Traits(NamedTuple):
-    """What is known of `C` classes without labels.
+    """What is known of `C` classes before any label.
 
     Attributes:
-        offset, design: `logit m = offset + design @ population[:3]`.
-        variance: How far each class strays from that, relative to a typical one.
+        offset, design: They give the prior mean, by `logit m = offset + design @ hyper[:3]`.
+        variance: How far each class strays from that mean, relative to a typical class.
+        outlier_log_odds: The prior log odds that each class is an outlier.
     """
 
     offset: AnyArray
@@ -96,12 +99,12 @@ class Mixture(NamedTuple):
 
 
 def class_traits(cells: Cells, confidence: np.ndarray | None) -> Traits:
-    """Before any label, the level is that of the rows' `confidence`."""
+    """The classes' traits. Before any label, accuracy is expected to be the mean `confidence`."""
     rows = cells.rows.sum(axis=1)
     promise = special.logit(cells.rows @ sigmoid(cells.offset) / rows)
     design = np.column_stack([promise, np.log(rows)])
     design -= np.average(design, axis=0, weights=rows)
-    # A class that is seldom predicted holds fewer kinds of row, so less evens out within it.
+    # A class that is seldom predicted holds fewer kinds of row, so its accuracy averages out less.
     variance = np.clip(np.exp(-design[:, 1]), 1 / _MOST_VARIANCE, _MOST_VARIANCE)
     spread = np.sqrt(np.average(design[:, 1] ** 2, weights=rows))
     design[:, 1] = np.clip(design[:, 1] / max(spread, _LEAST_SIZE_SPREAD), -3, 3)
@@ -114,24 +117,25 @@ def class_traits(cells: Cells, confidence: np.ndarray | None) -> Traits:
     )
 
 
-def class_prior(population: AnyArray, traits: Traits, doubt: AnyArray = 0.0) -> Prior:
-    """The priors of `[*batch, C]` classes, under `[*batch, 4]` populations.
+def class_prior(hyper: AnyArray, traits: Traits, doubt: AnyArray = 0.0) -> Prior:
+    """The priors of `[*batch, C]` classes, under `[*batch, 4]` hyperparameters.
 
-    `doubt` is a further variance of each class's logit.
+    `doubt` is an extra variance of each class's logit.
     """
-    xp = population.__array_namespace__()
-    logit = traits.offset + population[..., :3] @ traits.design.T
+    xp = hyper.__array_namespace__()
+    logit = traits.offset + hyper[..., :3] @ traits.design.T
     logit /= (1 + math.pi / 8 * doubt) ** 0.5  # MacKay's approximation to the mean of a sigmoid
     right, wrong = sigmoid(logit), sigmoid(-logit)
-    variance = traits.variance * xp.exp(-population[..., 3:]) + doubt
+    variance = traits.variance * xp.exp(-hyper[..., 3:]) + doubt
     strength = 1 / (right * wrong * variance + 1 / _MOST_EVIDENCE)
     return Prior(strength * right, strength * wrong, traits.outlier_log_odds)
 
 
 def predictive_prior(mode: AnyArray, traits: Traits, evidence: Evidence) -> Prior:
-    """The priors at the population's `mode`, widened by what is still unknown of the population.
+    """The priors at the hyperparameters' `mode`, widened by the uncertainty in that mode.
 
-    A search labels few classes, and would otherwise trust a line through them for all the rest.
+    A search labels few classes. Without the widening, it would trust a line through those few to
+    predict all the others.
     """
     covariance = _covariance(mode, traits, evidence)[:3, :3]
     return class_prior(mode, traits, (traits.design @ covariance * traits.design).sum(axis=1))
@@ -149,28 +153,29 @@ def class_posterior(prior: Prior, evidence: Evidence) -> Mixture:
     return _mixture(prior.a, prior.b, evidence, sigmoid(outlier - typical))
 
 
-def improve_population(population: AnyArray, traits: Traits, evidence: Evidence) -> AnyArray:
-    """Take one step of damped Fisher scoring towards the posterior mode of one population."""
-    xp = population.__array_namespace__()
-    prior = class_prior(population, traits)
+def improve_hyperparameters(hyper: AnyArray, traits: Traits, evidence: Evidence) -> AnyArray:
+    """Take one step of damped Fisher scoring towards the hyperparameters' posterior mode."""
+    xp = hyper.__array_namespace__()
+    prior = class_prior(hyper, traits)
     gradients, jacobian = _gradients(prior, evidence), _jacobian(prior, traits)
-    gradient = gradients @ jacobian - _prior_precision(population) * (population - PRIOR_MEAN)
-    # The squared gradients shorten the step where the expected information is too hopeful.
+    gradient = gradients @ jacobian - _prior_precision(hyper) * (hyper - PRIOR_MEAN)
+    # Adding the squared gradients shortens the step where the expected information is too small.
     information = _information(prior, evidence) + gradients**2
-    move = xp.linalg.solve(_precision(population, information, jacobian), gradient)
-    return population + move / xp.maximum(xp.abs(move).max(), 1)
+    move = xp.linalg.solve(_precision(hyper, information, jacobian), gradient)
+    return hyper + move / xp.maximum(xp.abs(move).max(), 1)
 
 
-def fit_population(traits: Traits, evidence: Evidence) -> np.ndarray:
-    """The population's posterior mode."""
-    # From a level far off, every class would pass for an outlier, and nothing would move the level.
+def fit_hyperparameters(traits: Traits, evidence: Evidence) -> np.ndarray:
+    """The hyperparameters' posterior mode."""
+    # Start at the labels' overall accuracy. From a level far away, every class would look like an
+    # outlier, and so none would pull the level back.
     right, wrong = (counts.sum() + 0.5 for counts in evidence)
-    population = PRIOR_MEAN + _IS_LEVEL * (np.log(right / wrong) - traits.offset)
+    hyper = PRIOR_MEAN + _IS_LEVEL * (np.log(right / wrong) - traits.offset)
     for _ in range(_MOST_STEPS):
-        previous, population = population, improve_population(population, traits, evidence)
-        if np.abs(population - previous).max() < _TOLERANCE:
+        previous, hyper = hyper, improve_hyperparameters(hyper, traits, evidence)
+        if np.abs(hyper - previous).max() < _TOLERANCE:
             break
-    return population
+    return hyper
 
 
 def sample_posteriors(
@@ -178,12 +183,13 @@ def sample_posteriors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Beta parameters, `[num_samples, C]`, whose draws follow the classes' joint posterior.
 
-    Populations come from a Student's t around the mode, resampled by their importance weights.
-    Its long tails matter when no error has been seen, and the level is bounded on one side only.
+    Hyperparameters are proposed from a Student's t around the mode, and resampled by their
+    importance weights. The long tails matter when no error has been seen, because the labels then
+    bound the level on one side only.
     """
-    mode = fit_population(traits, evidence)
+    mode = fit_hyperparameters(traits, evidence)
     root = _PROPOSAL_WIDENING * np.linalg.cholesky(_covariance(mode, traits, evidence))
-    # Mirrored proposals have the right centre, which keeps noise out of the posterior's mean.
+    # Antithetic proposals are centred exactly, which keeps noise out of the posterior mean.
     steps = generator.standard_t(_PROPOSAL_FREEDOM, (_PROPOSALS // 2, len(mode)))
     steps = np.concatenate([steps, -steps])
     proposals = (mode + steps @ root.T).clip(-30, 30)
@@ -204,23 +210,24 @@ def _mixture(a: AnyArray, b: AnyArray, evidence: Evidence, outlier_chance: AnyAr
     return Mixture(a + right, b + wrong, 1 + right, 1 + wrong, outlier_chance)
 
 
-def _log_prior(populations: np.ndarray) -> np.ndarray:
-    normal = -0.5 * _PRIOR_PRECISION * (populations - PRIOR_MEAN) ** 2
-    # Upwards the level has Jeffreys' longer tail, worth half an error. With a whole one, a single
-    # error in 300 labels would rule out an accuracy of 99.9%. The mode hardly feels the difference.
-    level = populations[:, 0]
+def _log_prior(hyper: np.ndarray) -> np.ndarray:
+    normal = -0.5 * _PRIOR_PRECISION * (hyper - PRIOR_MEAN) ** 2
+    # Above the mean confidence, the level has the longer tail of Jeffreys' prior, which is worth
+    # half an error. With a whole one, a single error in 300 labels would rule out an accuracy of
+    # 99.9%. The search for the mode ignores this, since it hardly moves the mode.
+    level = hyper[:, 0]
     return normal.sum(axis=1) - np.where(level > 0, 1, 2) * np.log(np.cosh(level / 2))
 
 
-def _prior_precision(population: AnyArray) -> AnyArray:
-    """That of the normal prior which would pull as hard as the true one does here."""
-    xp = population.__array_namespace__()
-    distance = xp.abs(population[0]) + 1e-3
+def _prior_precision(hyper: AnyArray) -> AnyArray:
+    """The precision of a normal prior that has the same gradient here as the true prior."""
+    xp = hyper.__array_namespace__()
+    distance = xp.abs(hyper[0]) + 1e-3
     return xp.where(_IS_LEVEL, xp.tanh(distance / 2) / distance, _PRIOR_PRECISION)
 
 
 def _jacobian(prior: Prior, traits: Traits) -> AnyArray:
-    """`[2C, 4]`: how a population moves all logit means, then all log strengths."""
+    """`[2C, 4]` derivatives by the hyperparameters: of all logit means, then all log strengths."""
     xp, (a, b, _) = prior.a.__array_namespace__(), prior
     free = (1 - (a + b) / _MOST_EVIDENCE)[:, None]
     tilt = ((a - b) / (a + b))[:, None]
@@ -228,13 +235,13 @@ def _jacobian(prior: Prior, traits: Traits) -> AnyArray:
     return xp.concat([means, xp.concat([free * tilt * traits.design, free], axis=1)])
 
 
-def _precision(population: AnyArray, information: AnyArray, jacobian: AnyArray) -> AnyArray:
-    diagonal = population.__array_namespace__().diag(_prior_precision(population))
+def _precision(hyper: AnyArray, information: AnyArray, jacobian: AnyArray) -> AnyArray:
+    diagonal = hyper.__array_namespace__().diag(_prior_precision(hyper))
     return jacobian.T @ (information[:, None] * jacobian) + diagonal
 
 
 def _covariance(mode: AnyArray, traits: Traits, evidence: Evidence) -> AnyArray:
-    """Roughly that of the population's posterior."""
+    """The hyperparameters' posterior covariance, by Laplace's approximation."""
     prior = class_prior(mode, traits)
     precision = _precision(mode, _information(prior, evidence), _jacobian(prior, traits))
     return mode.__array_namespace__().linalg.inv(precision)
@@ -246,14 +253,14 @@ def _capped(evidence: Evidence) -> Evidence:
 
 
 def _log_evidence(prior: Prior, evidence: Evidence) -> tuple[AnyArray, AnyArray]:
-    """The labels' log probability under each component, plus its log odds."""
+    """The labels' log probability for a typical class, and for an outlier plus its log odds."""
     right, wrong = _capped(evidence)
     typical = log_beta(prior.a + right, prior.b + wrong) - log_beta(prior.a, prior.b)
     return typical, log_beta(1 + right, 1 + wrong) + prior.outlier_log_odds
 
 
 def _gradients(prior: Prior, evidence: Evidence) -> AnyArray:
-    """The log likelihood's gradient in all logit means, then all log strengths."""
+    """The log likelihood's `[2C]` gradient: in all logit means, then in all log strengths."""
     a, b, _ = prior
     right, wrong = _capped(evidence)
     by_a, by_b = digamma(a + right) - digamma(a), digamma(b + wrong) - digamma(b)

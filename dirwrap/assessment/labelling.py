@@ -23,7 +23,8 @@ from dirwrap.assessment.pool import (
 from dirwrap.assessment.selection import Belief, Clock, Rule, Strategy, Target
 from dirwrap.rows.batch import take
 
-# Every row keeps a chance of about this share of the average, in case the forecast is wrong.
+# This is added to each row's relative chance of a label, whose mean is otherwise 1. It guards
+# against a forecast that is confidently wrong.
 _LEAST_CHANCE = 0.3
 
 
@@ -35,7 +36,7 @@ class Finding(NamedTuple):
 
 
 class Search(NamedTuple):
-    """What a search reads of the `[C]` `classes` that are ever predicted."""
+    """What a search needs to know about the `[C]` `classes` that are ever predicted."""
 
     classes: np.ndarray
     cells: Cells
@@ -44,7 +45,7 @@ class Search(NamedTuple):
 
     @classmethod
     def of(cls, pool: Pool, *, pooled: bool = True) -> "Search":
-        """The poster's strategies, which are not `pooled`, do not tell a class's rows apart."""
+        """Count a pool. Unless the classes are `pooled`, each has one cell, as in the poster."""
         cells, classes, _ = count_cells(pool if pooled else pool._replace(confidence=None))
         means = group_means(pool.predicted, pool.confidence, np.full(pool.num_classes, 0.5))
         return cls(classes, cells, hierarchy.class_traits(cells, pool.confidence), means[classes])
@@ -65,11 +66,11 @@ def next_to_label(
     num_classes: int | None = None,
     top: int = 1,
 ) -> np.ndarray:
-    """Pick distinct unlabelled rows that help to find extreme classes, or to estimate accuracy.
+    """Pick the unlabelled rows that help most to find extreme classes, or to estimate accuracy.
 
-    For `target="accuracy"`, a row's chance follows the deviation `√(e·(1 - e))` of its forecast
-    error `e`. Only `assess`, `overall_accuracy`, `expected_cost` and `current_answer` allow for
-    those unequal chances.
+    For `target="accuracy"`, a row's chance of being picked grows with `√(e·(1 - e))`, where `e` is
+    its forecast chance of being wrong. Only `assess`, `overall_accuracy`, `expected_cost` and
+    `current_answer` allow for those unequal chances.
 
     To find the `top` most extreme predicted classes, a strategy picks a class, and then one of its
     unlabelled rows at random.
@@ -89,9 +90,16 @@ def next_to_label(
         count: How many rows to pick. If fewer are unlabelled, all of them are returned.
         target: `"least_accurate"`, `"most_accurate"`, or `"most_biased"`: the class with the
             largest mean confidence minus accuracy. Or `"accuracy"`.
-        strategy: See above. For `"accuracy"` it is `"auto"` or `"uniform"`.
+        strategy: One of the four above. For the target `"accuracy"`, it is `"auto"` or `"uniform"`.
         num_classes: If given, classes are checked against it.
         top: How many classes are sought.
+
+    Returns:
+        The positions of the rows to label, all distinct.
+
+    References:
+        Ji, Logan, Smyth and Steyvers, "Bayesian Evaluation of Black-Box Classifiers" (2019), for
+        the search. Zrnic and Candès, "Active Statistical Inference" (2024), for accuracy.
 
     Example:
         >>> rows = next_to_label(jax.random.key(0), [0, 0, 1, 1], None, [0, -1, -1, 0], 2)
@@ -102,7 +110,8 @@ def next_to_label(
     count, unlabelled = require_count("count", count), np.flatnonzero(pool.labels < 0)
     if not len(unlabelled):
         raise InputError("Every row already has a label; add rows, or stop labelling.")
-    # A caller who reuses one key for every batch must not favour the same classes each time.
+    # Mix in the number of unlabelled rows, so that a key that is reused gives new draws in each
+    # round.
     generator = host_generator(jax.random.fold_in(key, len(unlabelled)))
     if target == "accuracy":
         require_auto_or_uniform(target, strategy)
@@ -117,10 +126,10 @@ def next_to_label(
 
 
 def informativeness(pool: Pool) -> np.ndarray:
-    """`[N]` chances of a label, up to a factor, that leave accuracy the least variance.
+    """The `[N]` relative chances of a label that minimise the variance of the estimated accuracy.
 
     This is Neyman's allocation, as in the active inference of Zrnic and Candès (2024). A row that
-    is predicted as `pool.num_classes` has no answer, and is known to be wrong.
+    is predicted as `pool.num_classes` has no answer, and so is known to be wrong.
     """
     answered, deviation = pool.predicted < pool.num_classes, np.zeros(len(pool.labels))
     grid = count_cells(Pool(*take(pool[:3], answered), pool.num_classes))
@@ -130,7 +139,7 @@ def informativeness(pool: Pool) -> np.ndarray:
 
 
 def require_auto_or_uniform(target: str, strategy: str) -> None:
-    """The poster's strategies only search for classes."""
+    """Refuse `"thompson"` and `"random"`, which pick classes, for a target that is not a class."""
     if strategy not in ("auto", "uniform"):
         raise InputError(
             f"strategy is {strategy!r}; for the target {target!r}, use auto or uniform."
@@ -145,8 +154,8 @@ def pick_classes(
     classes, _, traits, confidence = search = Search.of(pool, pooled=rule.pooled)
     tally, prior = search.tally(), None
     if rule.pooled:
-        population = hierarchy.fit_population(traits, tally.evidence)
-        prior = hierarchy.predictive_prior(population, traits, tally.evidence)
+        hyper = hierarchy.fit_hyperparameters(traits, tally.evidence)
+        prior = hierarchy.predictive_prior(hyper, traits, tally.evidence)
     belief = jax.tree.map(np.float32, selection.believe(rule.target, prior, tally, confidence))
     available = np.bincount(pool.predicted[candidates], minlength=pool.num_classes)[classes]
     seed = generator.integers(2**32, size=2, dtype=np.uint32)
@@ -177,10 +186,24 @@ def current_answer(
     top: int = 1,
     num_samples: int = 2000,
 ) -> Finding:
-    """The classes that now seem most extreme, and the chance that labelling every row would agree.
+    """Name the classes that now seem most extreme, and say how sure that is.
 
-    It uses the model of the `"auto"` strategy, whichever strategy chose the labels. The arguments
-    are those of `next_to_label`.
+    This uses the model of `assess`, whichever strategy chose the labels.
+
+    Args:
+        key: A JAX random key.
+        predicted: `[N]` predicted classes.
+        confidence: `[N]` probabilities of those classes, or `None`.
+        labels: `[N]` true classes, -1 where unknown.
+        target: `"least_accurate"`, `"most_accurate"`, or `"most_biased"`: the class with the
+            largest mean confidence minus accuracy.
+        num_classes: If given, classes are checked against it.
+        top: How many classes are sought.
+        num_samples: The number of posterior draws.
+
+    Returns:
+        A `Finding`: the `top` classes, and the chance that labelling every row would give the same
+            ones.
 
     Example:
         >>> current_answer(jax.random.key(0), [0, 0, 1, 1], None, [0, 0, 0, -1])
@@ -215,7 +238,7 @@ def read_rule(pool: Pool, target: Target, strategy: Strategy, top: int) -> Rule:
 def _pick_classes(
     seed: AnyArray, belief: Belief, available: Array, count: int, rule: Rule, length: int
 ) -> Array:
-    """`count` classes, at the front of `[length]`."""
+    """Pick `count` classes. They fill the start of an array of the static `length`."""
     belief = jax.tree.map(lambda field: field[None], belief)
     leading = selection.leaders(belief, rule.top)
 

@@ -1,13 +1,14 @@
-"""Which class a row belongs to, given that the black box is wrong about it.
+"""A model of which class a row belongs to, given that the black box is wrong about it.
 
-    true class | wrong, predicted c ~ Dirichlet(s · base_c · pull / its sum)
+    true class | wrong, predicted c ~ Dirichlet(s · normalise(base_c · pull))
 
-`base_c` blends the runners-up of the class's rows with classes in general. `pull_t` says how much
-more often class `t` is missed than the base expects, whatever was predicted. The blend, the
-strength `s` and the spread of the pulls are learned from the labelled mistakes.
+`base_c` blends a few guesses: all classes alike, the often predicted classes, and the runners-up of
+the rows predicted as `c`. `pull_t` says how much more often class `t` is missed than the base
+expects, whatever was predicted. The blend, the strength `s` and the spread of the pulls are learned
+from the labelled mistakes.
 
-A draw of the whole matrix would take `C²` gamma variates. Only its column sums and its rows' costs
-are needed, so each of those is drawn from a distribution with the right mean and variance.
+A draw of the whole matrix would take `C²` gamma variates. Only its column sums and the cost of each
+row are needed, so each of those is drawn from a distribution with the right mean and variance.
 """
 
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from dirwrap.assessment.numerics import resample
 _RUNNERS_UP = 8
 _BLEND_STEPS = 20
 _STRENGTHS = np.geomspace(1, 1000, 16)
-# The usual pull is under 1 if an outlier takes many of the mistakes.
+# The grid of priors for the pulls. Their mean is below 1 if an outlier takes many of the mistakes.
 _PULL_SHAPES, _PULL_MEANS = (
     grid.reshape(-1, 1) for grid in np.meshgrid(np.geomspace(1, 64, 9), np.geomspace(0.1, 1, 8))
 )
@@ -32,7 +33,7 @@ _TINY = 1e-12
 
 
 class RunnersUp(NamedTuple):
-    """The likeliest true `classes` of `N` rows if their answers are wrong, and their `shares`."""
+    """Each row's `K` likeliest `classes` if its answer is wrong, and their `shares` then."""
 
     classes: np.ndarray
     shares: np.ndarray
@@ -53,11 +54,12 @@ class Mistakes(NamedTuple):
     """`S` draws of the model, for `R` predicted classes and `C` true ones.
 
     Attributes:
-        base, counts: `[R, C]`; the prior's mean, and what the labelled mistakes are worth.
-        pull: `[S, C]`.
-        strength: `[S, R]`; that of each Dirichlet posterior.
+        base: `[R, C]`; the prior's mean before the pulls.
+        counts: `[R, C]`; the weighted counts of labelled mistakes.
+        pull: `[S, C]`; the factor on each true class.
+        strength: `[S, R]`; the total concentration of each Dirichlet posterior.
         prior_weight: `[S, R]`. The posterior mean is `prior_weight·base·pull + counts / strength`.
-        typical: `[R, C]`; that mean, averaged over the draws.
+        typical: `[R, C]`; that posterior mean, averaged over the draws.
     """
 
     base: np.ndarray
@@ -70,16 +72,18 @@ class Mistakes(NamedTuple):
     def sample_missed(
         self, generator: np.random.Generator, errors: np.ndarray, *, counted: bool
     ) -> np.ndarray:
-        """Share `[S, R]` errors among the `[S, C]` true classes.
+        """Divide `[S, R]` errors among the true classes, giving `[S, C]`.
 
-        `counted` errors are so many rows, each of which adds its own chance. Others are rates.
+        If `counted`, the errors are numbers of rows, and each row adds multinomial noise. Otherwise
+        they are rates in the population.
         """
         total, errors = errors.sum(axis=1), errors.astype(np.float32)
         mean = self.pull * ((errors * self.prior_weight) @ self.base)
         mean += (errors / self.strength) @ self.counts + _TINY
         noise = errors * (errors + counted * self.strength) / (self.strength + 1)
         variance = noise @ (self.typical * (1 - self.typical))
-        # Scaling the draws to the right total takes away this part of their variance.
+        # The draws are scaled to the right total below, which removes some variance. Add it
+        # beforehand.
         variance /= np.maximum(1 - mean / mean.sum(axis=1, keepdims=True), 0.1)
         scale = np.maximum(variance / mean, 1e-9 * mean)
         missed = scale * generator.standard_gamma(mean / scale, dtype=np.float32) + _TINY * mean
@@ -88,9 +92,10 @@ class Mistakes(NamedTuple):
     def sample_cost(
         self, generator: np.random.Generator, cost: np.ndarray, errors: np.ndarray | None
     ) -> np.ndarray:
-        """`[S, R]`; the mean `[R, C]` cost of a mistake, or that of so many `errors`.
+        """`[S, R]` draws of a mistake's mean cost, for each predicted class, from `[R, C]` costs.
 
-        The draws are Betas over the range of the costs, which is exact for two distinct costs.
+        The mean is over so many `errors`, or over the population if that is `None`. The draws are
+        Betas over the range of the costs, which is exact for two distinct costs.
         """
         possible = self.base > 0
         low = cost.min(axis=1, where=possible, initial=np.inf)
@@ -110,7 +115,11 @@ class Mistakes(NamedTuple):
 def expected_mistakes(
     kinds: np.ndarray, chances: np.ndarray, runners_up: RunnersUp, shape: tuple[int, int]
 ) -> np.ndarray:
-    """`[R, C]`; where rows of the `[N]` `kinds` would go, if they are wrong by those `chances`."""
+    """`[R, C]`; the expected confusions, from each row's runners-up.
+
+    `kinds` holds each row's position among the `R` answers, and `chances` its chance of being
+    wrong.
+    """
     places = kinds[:, None] * shape[1] + runners_up.classes
     mass = chances[:, None] * runners_up.shares
     listed = np.bincount(places.ravel(), mass.ravel(), np.prod(shape)).reshape(shape)
@@ -136,8 +145,9 @@ def fit_mistakes(
     base = _blend(np.arange(counts.shape[1]) != classes[:, None], guesses, seen)
     alpha, grid = _STRENGTHS[:, None] * base[seen.coords], _STRENGTHS[:, None]
     log_weights = _log_rising(alpha, seen.data).sum(axis=1) - _log_rising(grid, totals).sum(axis=1)
-    # Repeats of one confusion say more of that pair than of its true class. They count only as
-    # often as the prior is expected to have chosen it: the tables of a Chinese restaurant process.
+    # A repeated confusion says more about that pair than about its true class. So it counts towards
+    # the pull only as often as it is expected to have come from the prior, which is the expected
+    # number of tables in a Chinese restaurant process.
     tables = alpha * (special.digamma(alpha + seen.data) - special.digamma(alpha))
     tables = special.softmax(log_weights) @ tables
     by_row, by_column = map(np.bincount, seen.coords, (tables, tables), counts.shape)
@@ -154,7 +164,10 @@ def fit_mistakes(
 
 
 def _blend(possible: np.ndarray, guesses: list[np.ndarray], seen: sparse.coo_array) -> np.ndarray:
-    """The mixture that best explains the confusions seen, after one is credited to each guess."""
+    """The mixture of `guesses` that best explains the confusions seen.
+
+    The weights come from expectation-maximisation, with a prior of one confusion for each guess.
+    """
     parts = np.stack([guess.astype(np.float32) * possible for guess in guesses])
     parts /= parts.sum(axis=2, keepdims=True)
     likelihood, weights = parts[:, *seen.coords], np.ones(len(parts))
@@ -166,7 +179,7 @@ def _blend(possible: np.ndarray, guesses: list[np.ndarray], seen: sparse.coo_arr
 def _sample_pull(
     generator: np.random.Generator, found: np.ndarray, expected: np.ndarray, num_samples: int
 ) -> np.ndarray:
-    """Gamma posteriors, for counts `found` that are Poisson with mean `pull · expected`."""
+    """Draw the pulls from gamma posteriors, taking `found` as Poisson with mean `pull·expected`."""
 
     def log_evidence(shape: np.ndarray | float, rate: np.ndarray) -> np.ndarray:
         rising = _log_rising(shape, found)

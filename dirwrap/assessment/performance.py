@@ -24,13 +24,15 @@ from dirwrap.rows.copies import first_equal
 
 
 class Performance(NamedTuple):
-    """Joint posteriors. `precision`, `recall`, `f1` and `share` have one entry a class.
+    """Joint posteriors of a black box's figures. Each has `.mean` and `.interval(mass)`.
 
     Attributes:
-        precision: It is flat for a class that is never predicted.
-        share: Of the rows that truly belong to each class.
+        accuracy: The share of rows that are right.
+        precision, recall, f1: One entry for each class. The precision of a class that is never
+            predicted is uniform between 0 and 1.
+        share: The share of rows that truly belong to each class.
         macro_f1: The mean of `f1`, over the classes that occur as an answer or as a label.
-        cost: Of one prediction, or `None` without a matrix of costs.
+        cost: The mean cost of a prediction, or `None` without a matrix of costs.
         design_effect: How many of the labels are worth one independent label, given their groups.
     """
 
@@ -64,24 +66,31 @@ def assess(
     num_classes: int | None = None,
     num_samples: int = 2000,
 ) -> Performance:
-    """Assess a black box from a few labels and all its unlabelled rows.
+    """Estimate a black box's accuracy, precision, recall, F1 and cost from a few labels.
 
-    Each row gets a forecast of being right, and the labels correct the forecasts. They may be on
-    rows drawn uniformly, on rows that `next_to_label` picked, or on a mixture. Any other choice
-    must depend on the predicted class and the confidence alone.
+    Each row, labelled or not, gets a forecast of being right, and the labels correct the forecasts.
+    The labelled rows may be drawn uniformly, picked by `next_to_label`, or a mixture of both. Any
+    other way to choose them must depend on the predicted class and the confidence alone.
 
     Args:
         key: A JAX random key.
-        predicted: `[N]` classes.
+        predicted: `[N]` predicted classes.
         confidence: `[N]` probabilities of those classes, or `None`.
         labels: `[N]` true classes, -1 where unknown.
-        probabilities: `[N, C]` class probabilities: the black box's, or another model's. They need
-            not be calibrated, but no row's own label may have moved them.
-        groups: `[N]` names. Rows with one name, such as copies, are not taken for independent.
-        cost: `[C, C]`, as `[predicted, true]`.
+        probabilities: `[N, C]` class probabilities, from the black box or from another model. They
+            need not be calibrated, but a row's probabilities must not depend on its own label.
+        groups: `[N]` names. Rows with the same name, such as copies, are not treated as
+            independent.
+        cost: `[C, C]` costs, indexed by predicted class and then by true class.
         num_classes: By default, the width of `probabilities` or `cost`, or else one more than the
             largest class seen.
-        num_samples: The number of draws.
+        num_samples: The number of posterior draws.
+
+    Returns:
+        A `Performance`, in which every figure has `.mean` and `.interval(mass)`.
+
+    References:
+        Angelopoulos et al., "Prediction-Powered Inference" (2023).
 
     Example:
         >>> import jax
@@ -121,15 +130,18 @@ def overall_accuracy(
     num_classes: int | None = None,
     num_samples: int = 2000,
 ) -> Measure:
-    """The `accuracy` of `assess`, without the work of its other figures.
+    """Estimate only a black box's accuracy, by the same model as `assess`, but faster.
 
     Args:
         key: A JAX random key.
-        predicted: `[N]` classes.
+        predicted: `[N]` predicted classes.
         confidence: `[N]` probabilities of those classes, or `None`.
         labels: `[N]` true classes, -1 where unknown, on rows drawn uniformly or by `next_to_label`.
         num_classes: If given, classes are checked against it.
-        num_samples: The number of draws.
+        num_samples: The number of posterior draws.
+
+    Returns:
+        A `Measure`, with `.mean` and `.interval(mass)`.
 
     Example:
         >>> import jax
@@ -155,15 +167,21 @@ def expected_cost(
     *,
     num_samples: int = 2000,
 ) -> ExpectedCost:
-    """The `cost` of `assess`, and `Σ_t P(true class t | predicted c) · cost[c, t]` for each `c`.
+    """Estimate the mean cost of a prediction, overall and for each predicted class.
+
+    For class `c` it is `Σ_t P(true class t | predicted c) · cost[c, t]`, under the model of
+    `assess`.
 
     Args:
         key: A JAX random key.
-        predicted: `[N]` classes.
+        predicted: `[N]` predicted classes.
         confidence: `[N]` probabilities of those classes, or `None`.
         labels: `[N]` true classes, -1 where unknown, on rows drawn uniformly or by `next_to_label`.
-        cost: `[C, C]`, as `[predicted, true]`.
-        num_samples: The number of draws.
+        cost: `[C, C]` costs, indexed by predicted class and then by true class.
+        num_samples: The number of posterior draws.
+
+    Returns:
+        An `ExpectedCost`, with posteriors `.overall` and `.by_class`.
 
     Example:
         >>> import jax
@@ -184,7 +202,7 @@ def expected_cost(
 
 
 def hints_from(probabilities: np.ndarray, predicted: np.ndarray) -> Hints:
-    """What a model's `[N, C]` probabilities say of the answers, of which -1 is none."""
+    """Hints from a model's `[N, C]` probabilities. In `predicted`, -1 means no answer."""
     opinion = probabilities[np.arange(len(predicted)), predicted]
     return Hints(opinion, RunnersUp.of(probabilities, predicted))
 
@@ -192,7 +210,11 @@ def hints_from(probabilities: np.ndarray, predicted: np.ndarray) -> Hints:
 def assess_pool(
     key: Array, pool: Pool, hints: Hints, cost: np.ndarray | None, num_samples: int
 ) -> Performance:
-    """`assess`, for checked rows. The class `pool.num_classes` is no answer, with its own costs."""
+    """Do the work of `assess`, on rows that are already checked.
+
+    A row predicted as `pool.num_classes` has no answer. If there is such a row, `cost` needs an
+    extra row for it.
+    """
     generator, count = host_generator(key), pool.num_classes
     found = sample_answers(generator, pool, hints, num_samples)
     mistakes, known = sample_mistakes(generator, pool, hints, found)
@@ -255,7 +277,7 @@ def _measure(table: np.ndarray, population: np.ndarray) -> Measure:
 
 
 def _read_groups(groups: Values) -> np.ndarray:
-    """For each row, the first with its name. One without a name stands alone."""
+    """For each row, the position of the first with its name. A row without a name stands alone."""
     names = np.ravel(_checks.as_array(groups))
     if names.dtype.kind in "iu":
         return first_equal(names)

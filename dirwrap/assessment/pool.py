@@ -1,4 +1,4 @@
-"""The rows under assessment: checked once, then counted by predicted class."""
+"""The pool, which is the set of rows under assessment, and the checks on its arguments."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,7 +27,10 @@ class Pool(NamedTuple):
         return np.bincount(self.predicted, weights, self.num_classes)
 
     def mistakes(self) -> np.ndarray:
-        """`[predicted, true]` counts of wrong labels, plus a prior that shares 1 in each row."""
+        """`[predicted, true]` counts of mistakes, plus a prior of one mistake for each class.
+
+        The prior's mistake is spread evenly over all the other classes.
+        """
         wrong = (self.labels >= 0) & (self.labels != self.predicted)
         counts = (1 - np.eye(self.num_classes)) / max(self.num_classes - 1, 1)
         np.add.at(counts, (self.predicted[wrong], self.labels[wrong]), 1)
@@ -62,7 +65,7 @@ def read_weights(weights: Values | None, labels: np.ndarray) -> np.ndarray:
 
 
 def effective_weights(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Scale unequal weights, so that each group's add up to Kish's effective number of labels."""
+    """Scale the weights within each group, so that they add up to its effective sample size."""
     sums = np.bincount(groups, weights)
     return weights * (kish_size(weights, groups) / np.where(sums > 0, sums, 1))[groups]
 
@@ -82,7 +85,7 @@ def host_generator(key: Array) -> np.random.Generator:
 
 
 def require_count(name: str, value: int) -> int:
-    """A whole number from 1 up."""
+    """Return `value` as an `int`, or raise `InputError` unless it is a whole number from 1 up."""
     if not isinstance(value, int | np.integer) or value < 1:
         raise InputError(f"{name} is {value!r}; use a whole number from 1 up.")
     return int(value)

@@ -1,4 +1,4 @@
-"""Monte Carlo ranks of groups."""
+"""The posterior of each group's rank, counted over Monte Carlo draws."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from dirwrap.assessment.distributions import FEW_VARIATES, Beta, Draws, Interval
 from dirwrap.assessment.pool import require_count
 from dirwrap.sampling.api import sample_beta
 
-_DRAWS_AT_ONCE = 2**19  # single values, so that they stay in the cache
-_SPARE_BITS = 2**29 - 1  # of a float64 that holds a float32
+_DRAWS_AT_ONCE = 2**19  # this many variates stay in the processor's cache
+_SPARE_BITS = 2**29 - 1  # the low bits that are zero in a float64 made from a float32
 
 
 class Ranks(NamedTuple):
@@ -43,15 +43,18 @@ class Ranks(NamedTuple):
 def rank_groups(
     key: Array, posterior: Beta | Draws, *, among: Values | None = None, num_samples: int = 10_000
 ) -> Ranks:
-    """The posterior of each group's rank, from joint draws.
+    """Estimate how groups rank, for example which class is the least accurate.
 
     Args:
         key: A JAX random key.
-        posterior: `[G]` accuracies, recalls or biases. From `assess`, give a figure's `.table` or
-            `.population`.
-        among: `[G]`; whether to rank the group. Leave out those without rows, such as classes
-            never predicted, or their wide prior will win at both ends.
-        num_samples: The number of draws, unless the posterior brings its own.
+        posterior: The posterior of `[G]` accuracies, recalls or biases. From `assess`, give a
+            figure's `.table` or `.population`.
+        among: `[G]`; whether to rank each group. Leave out groups without rows, such as classes
+            that are never predicted. Their wide prior would make them likely at both ends.
+        num_samples: The number of draws, unless the posterior already consists of draws.
+
+    Returns:
+        `Ranks`, with each group's chance of every rank, and `.lowest`, `.highest` and `.interval`.
 
     Example:
         >>> posterior = Beta(np.array([10, 50, 90]), np.array([90, 50, 10]))
@@ -97,7 +100,7 @@ def _batches(key: Array, posterior: Beta | Draws, num_samples: int) -> Iterator[
 
 
 def _argsort(draws: np.ndarray) -> np.ndarray:
-    """Order float32 rows by sorting values that carry their own index, which beats `np.argsort`."""
+    """`np.argsort` of float32 rows, but faster: each value carries its index in its spare bits."""
     tagged = draws.astype(np.float64)
     words = tagged.view(np.int64)
     words |= np.arange(draws.shape[1])

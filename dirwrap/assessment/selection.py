@@ -1,6 +1,7 @@
-"""The rule that picks the class to label next, for a batch of runs: arrays are `[runs, C]`.
+"""The rule that picks the class to label next. Arrays are `[runs, C]`, for a batch of searches.
 
-Each target turns a class's accuracy into a score, and the classes sought have the highest values.
+Each target turns a class's accuracy into an extremity, and the classes sought have the highest. The
+leaders are the classes with the highest posterior mean extremity, and all others are challengers.
 """
 
 import functools
@@ -36,12 +37,12 @@ class Rule(NamedTuple):
 
     @property
     def pooled(self) -> bool:
-        """Whether classes share a learned prior, unlike in the poster."""
+        """Whether the classes share a learned prior. In the poster's strategies they do not."""
         return self.strategy in ("auto", "uniform")
 
 
 class Belief(NamedTuple):
-    """A class's score is `offset + scale·x`, where `x` follows `mixture`."""
+    """The posterior of each class's extremity, `offset + scale·x`, where `x` follows `mixture`."""
 
     mixture: Mixture
     offset: Array
@@ -51,7 +52,7 @@ class Belief(NamedTuple):
 
 
 class Clock(NamedTuple):
-    """The source of one step's randomness."""
+    """Counter-based random numbers for one step of a search."""
 
     seed: bits.Seed
     step: Array
@@ -66,7 +67,7 @@ class Clock(NamedTuple):
 
 
 def extremity(target: Target, accuracy: AnyArray, confidence: AnyArray) -> AnyArray:
-    """How extreme an accuracy is."""
+    """A value that is highest for the class that `target` seeks."""
     if target == "most_biased":
         return confidence - accuracy
     return accuracy if target == "most_accurate" else -accuracy
@@ -75,7 +76,7 @@ def extremity(target: Target, accuracy: AnyArray, confidence: AnyArray) -> AnyAr
 def extremity_range(
     target: Target, tally: Tally, confidence: AnyArray
 ) -> tuple[AnyArray, AnyArray]:
-    """The pool's score is `offset + scale·x`, if a share `x` of its unlabelled rows is right."""
+    """A class's extremity is `offset + scale·x`, if a share `x` of its unlabelled rows is right."""
     low = tally.right / tally.rows
     high = (tally.right + tally.rows - tally.labelled) / tally.rows
     offset = extremity(target, low, confidence)
@@ -87,7 +88,7 @@ def believe(target: Target, prior: Prior | None, tally: Tally, confidence: AnyAr
     if prior is None:
         a, b = 1 + tally.right, 1 + tally.labelled - tally.right
         mixture = Mixture(a, b, a, b, 0 * a)
-        # The poster asks about a class's true accuracy, which no label settles.
+        # The poster's model is about a class's accuracy in the population, not in the pool.
         offset, scale = extremity_range(
             target, tally._replace(labelled=0 * a, right=0 * a), confidence
         )
@@ -123,7 +124,7 @@ def at(values: Array, classes: Array) -> Array:
 
 
 def _thompson(rule: Rule, clock: Clock, belief: Belief, available: Array) -> Array:
-    """One of the `top` classes in a draw from the posterior."""
+    """Thompson sampling: pick one of the `top` classes in a draw from the posterior."""
 
     def draw(belief: Belief, available: Array) -> Array:
         share = _beta(clock, belief.mixture.a, belief.mixture.b)
@@ -147,7 +148,8 @@ def _leader_or_challenger(
 
     def weigh(belief: Belief, bar: Array, available: Array, eligible: Array) -> Array:
         weight = _threat(belief, bar, rising=rule.target == "most_accurate")
-        # In plain proportion, the many long shots together would take most of the labels.
+        # Square the weights, or the many unlikely challengers together would take most of the
+        # labels.
         return jnp.where(eligible, weight**2 + _NEGLIGIBLE * jnp.sign(available), 0)
 
     draws = _elementwise(draw, jax.tree.map(lambda field: at(field, leading), belief))
@@ -167,16 +169,17 @@ def _leader_or_challenger(
 
 
 def _threat(belief: Belief, bar: Array, *, rising: bool) -> Array:
-    """Roughly `P(score > bar)`, times how far one more label would move that chance.
+    """Roughly `P(extremity > bar)`, times how far one more label would move that chance.
 
-    Counting draws would miss the small chances, which are those of a confidently wrong class.
+    It is computed in closed form. Counting draws would miss small chances, such as the chance that
+    a class with high confidence is wrong.
     """
     a, b, outlier_a, outlier_b, outlier = belief.mixture
     if not rising:
         a, b, outlier_a, outlier_b = b, a, outlier_b, outlier_a
     lowest, span = belief.offset + jnp.minimum(belief.scale, 0), jnp.abs(belief.scale)
     share = (bar - lowest) / span
-    # A label moves the mean of Beta(a, b) by 1 / sqrt(a + b + 1) of its deviations.
+    # One label moves the mean of Beta(a, b) by 1 / sqrt(a + b + 1) of its standard deviation.
     threat = sum(
         weight * _beta_tail(up, down, share) * lax.rsqrt(up + down + 1)
         for weight, up, down in ((1 - outlier, a, b), (outlier, outlier_a, outlier_b))
@@ -185,7 +188,7 @@ def _threat(belief: Belief, bar: Array, *, rising: bool) -> Array:
 
 
 def _beta_tail(a: Array, b: Array, x: Array) -> Array:
-    """Roughly `P(Beta(a, b) > x)`: Chernoff's bound, with the factor that suits a normal tail."""
+    """`P(Beta(a, b) > x)` within a small factor: Chernoff's bound, scaled as for a normal tail."""
     x, total = jnp.clip(x, 1e-6, 1 - 1e-6), a + b
     surprise = jnp.maximum(a * log2(a / (total * x)) + b * log2(b / (total * (1 - x))), 0)
     tail = exp2(-surprise) * lax.rsqrt(4 + 4 * math.pi * math.log(2) * surprise)
@@ -193,7 +196,7 @@ def _beta_tail(a: Array, b: Array, x: Array) -> Array:
 
 
 def _race(clock: Clock, weights: Array) -> Array:
-    """A class with probability proportional to its weight: the first of exponential alarms."""
+    """Draw a class in proportion to its weight, by the shortest exponential waiting time."""
 
     def earliness(weights: Array) -> Array:
         return log2(clock.uniform(_RACE, len(weights))) / weights
@@ -202,7 +205,7 @@ def _race(clock: Clock, weights: Array) -> Array:
 
 
 def _beta(clock: Clock, a: Array, b: Array) -> Array:
-    """One draw from each Beta, from the sampler's parts: its tiling suits many draws, not one."""
+    """One draw from each Beta. `sample_beta` is tiled for many draws, so this calls its parts."""
     unit = jnp.ones_like(a)
     right, wrong = (
         gamma.evaluate(gamma.coefficients(alpha, unit), gamma.noise(*clock.words(stream, len(a))))
@@ -224,7 +227,7 @@ def _best(values: Array, count: int) -> Array:
 
 
 def _argmax(values: Array) -> Array:
-    """Two plain reductions, which XLA vectorises on a CPU, unlike `jnp.argmax`."""
+    """`argmax` over classes by two plain reductions. XLA vectorises those on a CPU."""
     classes = lax.broadcasted_iota(jnp.float32, values.shape, 1)
     best = jnp.where(values == values.max(axis=1, keepdims=True), classes, 0)
     return best.max(axis=1).astype(jnp.int32)

@@ -19,7 +19,8 @@ from dirwrap.assessment.labelling import Search, read_rule
 from dirwrap.assessment.pool import read_pool, require_count
 from dirwrap.assessment.selection import Belief, Clock, Rule, Strategy, Target, at
 
-# A simulation follows the models' modes by one step in so many labels, instead of refitting.
+# In place of refitting its models, a simulation takes one step towards their modes after this many
+# labels.
 _LABELS_PER_STEP = 32
 
 
@@ -58,16 +59,36 @@ def simulate_labelling(
     num_classes: int | None = None,
     top: int = 1,
 ) -> Simulation:
-    """Replay `next_to_label`, a row at a time, on a pool whose labels are all known.
+    """Replay a search for extreme classes, one label at a time, on a fully labelled pool.
 
-    Each of `num_runs` runs starts with no label, asks for `budget`, and sees only those. Its guess
-    is the classes with the most extreme posterior means. Other arguments are `next_to_label`'s.
+    Each run starts with no label, picks rows as `next_to_label` does, and sees only those rows'
+    labels. After each label, its guess is the classes with the most extreme posterior means. All
+    runs happen in one compiled call.
+
+    Args:
+        key: A JAX random key.
+        predicted: `[N]` predicted classes.
+        confidence: `[N]` probabilities of those classes, or `None`.
+        labels: `[N]` true classes, all known.
+        budget: How many labels each run asks for.
+        num_runs: The number of independent runs.
+        target: `"least_accurate"`, `"most_accurate"`, or `"most_biased"`: the class with the
+            largest mean confidence minus accuracy.
+        strategy: `"auto"` learns from the confidences and from all classes' labels. `"thompson"` is
+            Thompson sampling from Beta(1, 1) priors. `"random"` picks classes with equal chances,
+            and `"uniform"` picks rows with equal chances.
+        num_classes: If given, classes are checked against it.
+        top: How many classes are sought.
+
+    Returns:
+        A `Simulation`, with each run's guesses and the share of runs that are right after each
+            label.
 
     Example:
         >>> predicted = np.repeat([0, 1, 2], 50)
         >>> labels = np.where(np.arange(150) < 125, predicted, 0)
-        >>> key = jax.random.key(0)
-        >>> runs = simulate_labelling(key, predicted, None, labels, budget=60, num_runs=8)
+        >>> key, options = jax.random.key(0), {"budget": 60, "num_runs": 8, "strategy": "thompson"}
+        >>> runs = simulate_labelling(key, predicted, None, labels, **options)
         >>> print(runs.guesses.shape, runs.guesses[0, -1], runs.success[-1])
         (8, 60, 1) [2] 1.0
     """
@@ -78,7 +99,7 @@ def simulate_labelling(
     if budget > len(pool.labels):
         raise InputError(f"budget is {budget}; the pool has only {len(pool.labels)} rows to label.")
     search = Search.of(pool, pooled=rule.pooled)
-    with jax.numpy_rank_promotion("allow"):  # the models are written to NumPy's rules
+    with jax.numpy_rank_promotion("allow"):  # the models rely on NumPy's broadcasting
         history = _simulate(key, jax.tree.map(np.float32, search), rule, budget, num_runs)
     guesses, asked = map(np.asarray, history)
     accuracy = search.cells.right.sum(axis=1) / search.cells.rows.sum(axis=1)
@@ -116,21 +137,21 @@ def _simulate(
         leading = selection.leaders(seen.belief, rule.top)
         return (seen, available, leading), (leading, chosen)
 
-    def learn(curve: Curve, population: Array, labelled: Array, right: Array) -> tuple:
+    def learn(curve: Curve, hyper: Array, labelled: Array, right: Array) -> tuple:
         cells, prior = truth._replace(labelled=labelled, right=right), None
         curve = forecast.improve_curve(curve, cells) if rule.pooled else curve
         tally = forecast.tally(cells, p := curve.forecast(cells))
         if rule.pooled:
-            population = hierarchy.improve_population(population, traits, tally.evidence)
-            prior = hierarchy.predictive_prior(population, traits, tally.evidence)
+            hyper = hierarchy.improve_hyperparameters(hyper, traits, tally.evidence)
+            prior = hierarchy.predictive_prior(hyper, traits, tally.evidence)
         belief = selection.believe(rule.target, prior, tally, confidence)
-        return curve, population, p, prior, belief, tally.rows - tally.labelled
+        return curve, hyper, p, prior, belief, tally.rows - tally.labelled
 
     def block(state: tuple, steps: Array) -> tuple[tuple, tuple[Array, Array]]:
-        curve, population, p, prior, belief, available = jax.vmap(learn)(*state)
+        curve, hyper, p, prior, belief, available = jax.vmap(learn)(*state)
         start = _Seen(state[2], state[3], belief), available, selection.leaders(belief, rule.top)
         (seen, _, _), history = lax.scan(functools.partial(label, p, prior), start, steps)
-        return (curve, population, seen.labelled, seen.right), history
+        return (curve, hyper, seen.labelled, seen.right), history
 
     start = Curve.prior(truth), hierarchy.PRIOR_MEAN, 0 * truth.rows, 0 * truth.rows
     start = jax.tree.map(lambda field: jnp.broadcast_to(field, (num_runs, *field.shape)), start)
@@ -141,7 +162,7 @@ def _simulate(
 
 
 def _reveal(luck: Array, seen: Cells, all_right: Array) -> Cells:
-    """Label one more of each run's `[runs, B]` rows. That is a draw from an urn of counts."""
+    """Label one more row in each run, drawn without replacement from its `[runs, B]` counts."""
     hidden_right = all_right - seen.right
     urn = jnp.concat([hidden_right, seen.rows - seen.labelled - hidden_right], axis=1)
     ends = jnp.cumsum(urn, axis=1)

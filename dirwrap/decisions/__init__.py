@@ -1,1 +1,1 @@
-"""Thresholds, and the certificates that make them promises."""
+"""What a wrapper does with a row, the certificates that back it, and the checks that they hold."""

@@ -1,8 +1,9 @@
-"""Binomial tests of all thresholds at once, with their joint error computed exactly.
+"""Test all thresholds at once, with an exactly computed chance that any of them passes wrongly.
 
-However errors are spread over the scores, the chance that some threshold with a risk above `r`
-passes is at most the chance that a run of coin flips with `P(error) = r` crosses the same
-boundary. docs/certification.md gives the proof.
+A boundary says how many right rows a threshold must accept for each number of errors that it
+accepts. However the errors are spread over the uncertainties, the chance that some threshold with
+an error rate above `r` passes is at most the chance that a run of coin flips with `P(error) = r`
+passes at some point. docs/certification.md gives the proof.
 """
 
 import functools
@@ -13,27 +14,36 @@ from scipy import special
 
 _MOST_CORNERS = 512
 _BISECTIONS = 10
-_SPREAD = 8  # standard deviations followed; what lies beyond is counted as a crossing
-# A test's level grows as this power of its errors, or the many scales of tiny coverage in a large
-# sample would use up most of delta.
+# Error counts further than this many standard deviations above their mean are not tracked. They
+# count as crossings, which errs on the safe side.
+_SPREAD = 8
+# A corner's significance level grows as this power of its number of errors. With equal levels, a
+# large sample would spend most of delta on thresholds that accept almost nothing.
 _TILT = 1 / 3
 
 
 class Boundary(NamedTuple):
-    """A set of rows passes if, at some corner, it has at most `errors` and at least `right`."""
+    """A staircase of corners `(errors[i], right[i])`.
+
+    A set of rows passes if, for some `i`, it has at most `errors[i]` wrong rows and at least
+    `right[i]` right ones.
+    """
 
     errors: np.ndarray
     right: np.ndarray
 
     def passes(self, accepted: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """Test each pair of counts."""
+        """Whether each number of `accepted` rows passes with its number of `errors`."""
         corner = np.searchsorted(self.errors, errors)
         return accepted - errors >= np.r_[self.right, np.inf][corner]
 
 
 @functools.lru_cache(maxsize=2048)
 def loosest_boundary(rows: int, risk: float, delta: float) -> Boundary:
-    """A boundary that `rows` flips with `P(error) = risk` cross with a chance up to `delta`."""
+    """The easiest boundary that `rows` flips with `P(error) = risk` cross with chance ≤ `delta`.
+
+    Each corner is a binomial test. A bisection raises the levels of all tests together.
+    """
     errors = np.unique((np.linspace(0, np.sqrt(rows * risk), _MOST_CORNERS) ** 2).astype(int))
     shape = (errors + 1.0) ** _TILT
 
@@ -44,7 +54,7 @@ def loosest_boundary(rows: int, risk: float, delta: float) -> Boundary:
         right = np.maximum.accumulate(flips - errors)
         return Boundary(errors[reachable], right[reachable].astype(int))
 
-    # Bonferroni's level is safe, and no test can have more than the whole of delta.
+    # Bonferroni's levels are certainly safe, and no single test can have more than all of delta.
     safe, loose = np.log(delta / shape.sum()), np.log(delta)
     if crossing_probability(boundary(loose), risk) <= delta:
         return boundary(loose)
@@ -58,10 +68,10 @@ def loosest_boundary(rows: int, risk: float, delta: float) -> Boundary:
 
 
 def crossing_probability(boundary: Boundary, risk: float) -> float:
-    """The chance that flips with `P(error) = risk` pass at some time."""
+    """The chance that a run of flips with `P(error) = risk` passes the boundary at some point."""
     flips = boundary.errors + boundary.right
     steps = _binomial_pmfs(np.diff(flips, prepend=0), risk)
-    # `alive[i]` is the chance of `fewest + i` errors so far, without having passed.
+    # `alive[i]` is the chance of having `fewest + i` errors so far, and of not having passed yet.
     alive, fewest = np.ones(1), 0
     for step, allowed, most in zip(steps, boundary.errors, _most(flips, risk), strict=True):
         alive = np.convolve(alive, step)[allowed + 1 - fewest : most + 1 - fewest]
@@ -70,6 +80,7 @@ def crossing_probability(boundary: Boundary, risk: float) -> float:
 
 
 def _most(flips: np.ndarray, risk: float) -> np.ndarray:
+    """The largest number of errors that is tracked after each number of flips."""
     mean = flips * risk
     return (mean + _SPREAD * (np.sqrt(mean * (1 - risk)) + 1)).astype(int)
 

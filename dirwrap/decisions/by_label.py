@@ -1,9 +1,9 @@
-"""Thresholds under which the accepted rows of every true class are seldom wrong.
+"""Thresholds under which the accepted rows of every true class have a low error rate.
 
-A new row's label is unknown, so the thresholds go by its answer. The right rows of class `k` are
-those answered `k`, and its wrong ones are those answered otherwise. The boundary's proof orders the
-two kinds apart, so it holds for every pair of thresholds on them at once. docs/decisions.md has the
-argument.
+A new row's label is unknown, so its threshold depends on its answer. The right rows of class `k`
+are those answered `k`, and its wrong rows are those with another answer. The proof of the boundary
+orders right and wrong rows separately, so it still holds when the two kinds have different
+thresholds. docs/decisions.md has the argument.
 """
 
 from collections.abc import Mapping
@@ -25,28 +25,30 @@ def thresholds_by_label(
     max_risk: float,
     delta: float,
 ) -> dict[int, float]:
-    """For each answer, the thresholds that pass and accept most rows. It is empty if none pass.
+    """A threshold for each answer, chosen to accept the most rows. It is empty if none pass.
 
-    A class's wrong rows are counted up to the highest threshold of any other answer. So it can pay
-    to give one answer a higher threshold than the rest, and never to vary those. With two classes
-    that is every pair.
+    For safety, a class's wrong rows are counted up to the highest threshold of any other answer.
+    Under that count, the best choice gives one answer a higher threshold and all other answers a
+    shared one, so only such choices are tried. With two classes, that covers every pair.
 
     Args:
-        samples: The rows of each label.
-        uncertainty, answers: Of all those rows together.
+        samples: The samples to test, for each label.
+        uncertainty, answers: Those of the rows of all labels together.
     """
     delta /= num_classes
     sizes = [sample.size for own in samples.values() for sample in own]
     if len(samples) < num_classes or min(sizes) < fewest_rows(max_risk, delta):
         return {}
     levels = np.unique(uncertainty[uncertainty < np.inf])
-    # A threshold may as well rise until it meets the next error.
+    # Raising a threshold costs nothing until it meets the next error, so only errors give
+    # candidates.
     errors = np.concatenate([own[0].uncertainty[~own[0].correct] for own in samples.values()])
     kept = np.unique(np.r_[np.searchsorted(levels, errors), len(levels)])
     kept = kept[np.unique(np.linspace(0, len(kept) - 1, _MOST_CANDIDATES).astype(int))]
     ends = np.r_[levels, np.inf][kept]
 
-    # If answer `k` has candidate `i`, its class passes while no other has more than `reach[k, i]`.
+    # If answer `k` has candidate `i`, class `k` passes as long as no other answer has a candidate
+    # above `reach[k, i]`.
     reach = np.stack(
         [
             np.min([_reach(sample, ends, max_risk, delta) for sample in samples[label]], axis=0)
@@ -54,7 +56,7 @@ def thresholds_by_label(
         ]
     )
     accepted = np.stack([_count_below(uncertainty[answers == k], ends) for k in range(num_classes)])
-    # With the other answers at each candidate, one may be raised as far as all their classes allow.
+    # For each shared candidate, raise one answer's threshold as far as all the other classes allow.
     lowest, second = np.sort(reach, axis=0)[:2]
     rest, leader = np.arange(len(ends)), np.arange(num_classes)[:, None]
     raised = lowest + (second - lowest) * (reach == lowest)
@@ -68,7 +70,10 @@ def thresholds_by_label(
 
 
 def _reach(sample: Sample, ends: np.ndarray, max_risk: float, delta: float) -> np.ndarray:
-    """For each end of the right rows, the last end of the wrong rows that passes, or -1."""
+    """For each threshold on the right rows, the highest on the wrong rows that passes, or -1.
+
+    Both thresholds are positions in `ends`.
+    """
     right, errors = sample.rounded(
         *(_count_below(sample.uncertainty[sample.correct == kind], ends) for kind in (True, False))
     )

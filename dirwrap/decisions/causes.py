@@ -1,7 +1,7 @@
-"""The class probabilities of unlabelled rows, corrected for what has changed since the reference.
+"""Name the likeliest cause of a shift, and correct the wrapper's class probabilities for it.
 
-A wrapper's probabilities stay right if only the mix of inputs changes. They do not if the classes'
-shares change, or if the black box does, and the shifts tell these cases apart.
+A wrapper's probabilities stay right if only the mix of inputs changes. They go wrong if the shares
+of the true classes change, or if the black box does. The pattern of shifts tells these cases apart.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ Cause = Literal[
 ]
 
 _ROUNDS = 100
-_EXPLAINED = 2 / 3  # of the squared shifts
+_EXPLAINED = 2 / 3  # new class shares are the cause if they explain this much of the squared shifts
 
 
 def correct_probabilities(
@@ -44,7 +44,8 @@ def correct_probabilities(
         return q, "unknown"
     if shifts["inputs"].changed:
         return q, "other_rows"
-    # The same inputs have the same true classes, whatever the black box now says of them.
+    # The inputs are as before, so their true classes are too, whatever the black box now says.
+    # Scale the probabilities until they add up to the old class shares.
     factors = np.ones(len(old))
     for _ in range(_ROUNDS):
         factors *= old / np.maximum(_shares(q, factors), 1e-12)
@@ -53,7 +54,10 @@ def correct_probabilities(
 
 
 def _new_shares(q: np.ndarray, old: np.ndarray) -> np.ndarray:
-    """The EM of Saerens et al. (2002), with one more row for each class, in the old shares."""
+    """Estimate the class shares by the expectation-maximisation of Saerens et al. (2002).
+
+    A prior adds as many rows as there are classes, divided in the `old` shares.
+    """
     shares, (rows, count) = old, q.shape
     for _ in range(_ROUNDS):
         shares = (rows * _shares(q, shares / old) + count * old) / (rows + count)
@@ -67,4 +71,5 @@ def _shares(q: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 
 def _tilted(q: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """The probabilities with each class multiplied by its factor, and normalised again."""
     return q * factors / (q @ factors)[:, None]

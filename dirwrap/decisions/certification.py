@@ -1,4 +1,4 @@
-"""Give a wrapper thresholds that keep the error among accepted rows under a limit, and sets."""
+"""Certify a wrapper: give it thresholds with a promised error rate, or prediction sets."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -51,18 +51,21 @@ class Certification:
     """The result of trying to certify a threshold, prediction sets, or both.
 
     Attributes:
-        wrapper: With its `promise` and `sets`. If no threshold passed, it rejects every row.
+        wrapper: The wrapper with its `promise` and `sets`. If no threshold passed, it rejects every
+            row.
         certificate: With `max_risk`, the threshold and its coverage, or else what the rows would
-            support. With `per` there are several thresholds, and this one is NaN.
-        rows: How many rows tested it.
-        distinct_rows: The same, counting copies and groups once, and none that training has met.
-        certified: Whether all that was asked for is promised.
-        per: `"answer"`, `"label"` or the column, if the promises are for each of its values.
-        parts: With `max_risk` and `per`, what happens to these rows in each class or value.
-        worse: With `max_risk`, the classes that plainly fare far worse than the promise,
-            under `"answer"` and `"label"`.
-        set_size: With `sets`, their mean size on these rows, if they could be certified.
-        notes: Remarks on the rows that were left out.
+            support. With `per` there are several thresholds, and the one here is NaN.
+        rows: How many rows were used in the test.
+        distinct_rows: How many of them have no copy or group mate in training, counting each set of
+            copies and each group once.
+        certified: Whether everything that was asked for is promised.
+        per: `"answer"`, `"label"` or a column's name, if the promises are for each of its values.
+        parts: With `max_risk` and `per`, how many rows of each class or value are accepted, and how
+            many of those are wrong.
+        worse: With `max_risk`, the classes whose error rate is clearly at least twice the promised
+            one, under the keys `"answer"` and `"label"`.
+        set_size: The mean size of the prediction sets on these rows, if sets were certified.
+        notes: Remarks for the user.
     """
 
     wrapper: Wrapper = field(repr=False)
@@ -91,26 +94,34 @@ def certify(
     ids: Values | None = None,
     like_training: bool = False,
 ) -> tuple[Wrapper, Certificate | None]:
-    """The wrapper with the threshold that `certify_threshold` finds on fresh, random rows.
+    """Give a wrapper a threshold under which its error rate is at most `max_risk`.
 
-    Rows without a label, and rows that the wrapper recognises from its training, are skipped. The
-    threshold must also pass when copies and groups count once. If none passes, the wrapper rejects
-    every row; otherwise its `promise` says what was certified. `decide` applies the result.
+    The rows must be a fresh random sample. Rows without a label are skipped, and so are rows that
+    the wrapper recognises from its training. The threshold must pass the test of
+    `certify_threshold` on the remaining rows, and again when each set of copies and each group
+    counts once. The same rows can also certify prediction sets. `decide` applies the result to new
+    rows.
 
     Args:
         wrapper: From `fit` or `load`.
-        embeddings, predictions, labels: `N` rows, in the form that `fit` took.
-        max_risk: The highest acceptable error rate among accepted rows. Without one, no
-            certificate is returned.
+        embeddings: `[N, D]` features, or `None` if the wrapper was fitted without any.
+        predictions: The black box's `[N, C]` probabilities, or its `[N]` classes.
+        labels: `[N]` true classes, -1 where unknown.
+        max_risk: The highest acceptable error rate among accepted rows.
         delta: The chance, over the draw of these rows, that a promise is broken.
-        sets: Certify prediction sets that hold the label of this share of rows. If the rows are
-            too few for that, `wrapper.sets` is `None`.
+        sets: Certify prediction sets that hold the label of this share of rows. If the rows are too
+            few for that, `wrapper.sets` is `None`.
         per: Keep the promises within each `"answer"`, each `"label"`, or each of `[N]` values, all
             at once. The wrapper then has `promise.thresholds` in place of one `threshold`.
         groups: `[N]` names of groups, such as customers. The promise is then about new groups.
-        ids: `[N]` names. Rows with one name are the same row, here and in `fit`.
-        like_training: Says that the rows were split off the training data. The search then starts
-            where the held-out rows suggest, which covers more. The promise holds either way.
+        ids: `[N]` names. Rows with the same name, here or in `fit`, are the same row.
+        like_training: Whether the rows were split off the training data. If so, the tests start at
+            a threshold that the wrapper's held-out rows suggest, which usually accepts more rows.
+            The promise holds either way.
+
+    Returns:
+        The new wrapper, whose `promise` says what was certified, and a `Certificate`, which is
+            `None` without `max_risk`. If no threshold passes, the wrapper rejects every row.
 
     Raises:
         CertificationError: If no row is new to the wrapper, or if the labelled rows differ plainly
@@ -157,16 +168,17 @@ def certify_rows(
     classes: Sequence[str] | None = None,
     sample: Batch | None = None,
 ) -> Certification:
-    """`certify`, once the rows that may test a threshold are known.
+    """Do the work of `certify`, once the `witnesses` that may test a threshold are known.
 
     Args:
-        per: A column's `Strata` are those of the whole table.
+        per: `"answer"`, `"label"`, or a column's `Strata` for the whole table.
         classes: Names for the classes in the result.
-        sample: Random rows of the table, labelled or not, for `monitor` to compare with.
+        sample: Random rows of the table, labelled or not. They may become the reference that
+            `monitor` compares new rows with.
     """
     column, name = (per, per.per) if isinstance(per, Strata) else (None, per)
     trial, size = Trial.of(wrapper, rows, witnesses, column), len(witnesses.distinct)
-    # A promise that is not made anew here stays, and still rests on the rows that it was made from.
+    # An older promise that this call does not replace stays, on the strength of its own rows.
     older = wrapper.replace(
         last_promise=None if max_risk else wrapper.promise, sets=None if sets else wrapper.sets
     )
@@ -209,6 +221,7 @@ def _certify_together(
     classes: Sequence[str],
     like_training: bool,
 ) -> Certification:
+    """Certify one threshold for all rows."""
     wrapper, max_risk = result.wrapper, promise.max_risk
     uncertainty = open_ended(wrapper, trial.scores)
     samples = trial.witnesses.samples(uncertainty, trial.correct)
@@ -239,6 +252,7 @@ def _held_out_start(wrapper: Wrapper, max_risk: float, rows: int) -> float | Non
 def _certify_apart(
     result: Certification, trial: Trial, promise: Promise, classes: Sequence[str]
 ) -> Certification:
+    """Certify a threshold for each answer or value, or thresholds that protect each label."""
     wrapper, strata = result.wrapper, trial.strata(promise.per)
     uncertainty = open_ended(wrapper, trial.scores)
     samples = trial.samples(promise.per, uncertainty, trial.correct)
@@ -304,7 +318,11 @@ def _by_name(strata: Strata, values: Mapping[int, float]) -> FrozenDict:
 
 
 def _needs_reference(wrapper: Wrapper, sample: Batch, *, keeps_promise: bool) -> bool:
-    """A promise is about rows like those it was made from. A larger summary of such rows stays."""
+    """Whether `sample` should become the wrapper's reference for monitoring.
+
+    A promise is about rows like those that it was made from, so the reference stays with an older
+    promise. Otherwise it is replaced if the sample is larger, or differs from it.
+    """
     reference = wrapper.record.reference
     if reference is None or keeps_promise:
         return reference is None

@@ -10,15 +10,21 @@ from dirwrap.wrapper.policy import Costs
 
 
 def with_costs(wrapper: Wrapper, costs: Values | None, *, review: Values | None = None) -> Wrapper:
-    """The wrapper that decides by expected cost, in place of any threshold and its promise.
+    """Make a wrapper decide by expected cost, in place of any threshold and its promise.
 
-    Answering `a` is expected to cost `Σ_y mean[y] · costs[a, y]`, by the wrapper's probabilities.
+    Answering `a` is expected to cost `Σ_y mean[y] · costs[a, y]`, where `mean` holds the wrapper's
+    class probabilities. `decide` then gives each row the cheapest answer, or sends it to review if
+    that is cheaper still.
 
     Args:
         wrapper: From `fit` or `load`.
-        costs: `[answer, label]`. `None` makes a wrong answer cost 1, and a right one 0.
-        review: The cost of having a row reviewed, or `[C]` costs, one for each label. Without one,
-            every row gets an answer.
+        costs: `[C, C]`, indexed by answer and then by true label. With `None`, a wrong answer costs
+            1 and a right one 0.
+        review: The cost of having a row reviewed, or `[C]` costs, one for each true label. With
+            `None`, every row gets an answer.
+
+    Returns:
+        A new wrapper with these costs.
 
     Example:
         >>> import dirwrap, jax
@@ -49,9 +55,9 @@ def with_costs(wrapper: Wrapper, costs: Values | None, *, review: Values | None 
 def cheapest(
     costs: Costs, q: np.ndarray, unanswered: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-    """Each row's cheapest answer, whether it is reviewed instead, and the expected cost of that.
+    """Each row's cheapest answer, whether a review replaces it, and the expected cost.
 
-    A row on which the black box failed is reviewed whenever there are reviews.
+    If reviews have a cost, a row that the black box left `unanswered` is always reviewed.
     """
     expected = 1 - q + q @ _extra(costs, q.shape[1]).T
     answers, least = expected.argmin(axis=1), expected.min(axis=1)
@@ -63,7 +69,10 @@ def cheapest(
 
 
 def incurred(costs: Costs, answers: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """What each row really cost. Answer -1 is a review, or without reviews the dearest error."""
+    """What each row really cost, given its label and the `count` of classes.
+
+    Answer -1 costs a review, or the most expensive error for that label if there are no reviews.
+    """
     extra = _extra(costs, count)
     paid = (answers != labels) + extra[np.maximum(answers, 0), labels]
     if costs.review:

@@ -1,4 +1,4 @@
-"""From a wrapper's scores to what it does with each row."""
+"""Turn a wrapper's scores into what it does with each row."""
 
 from typing import NamedTuple
 
@@ -17,12 +17,13 @@ from dirwrap.wrapper.scoring import Scores, inputs_for, judged_answers, score_in
 
 
 class Rulings(NamedTuple):
-    """What a wrapper does with `N` rows. A field that it has no rule for is `None`.
+    """What a wrapper does with `N` rows. A field is `None` if the wrapper has no rule for it.
 
     Attributes:
-        answer: The class to act on: the judged one, or with costs the cheapest. -1 is none.
-        rejected: Whether the row goes to review instead.
-        expected_cost: Of that answer, or of the review.
+        answer: `[N]`; the class to act on, or -1 if there is none. With costs it is the cheapest
+            class, and otherwise the one that the wrapper judges.
+        rejected: `[N]`; whether the row goes to review instead.
+        expected_cost: `[N]`; the expected cost of that answer, or of the review.
         sets: `[N, C]`; whether each class is in the row's prediction set.
     """
 
@@ -39,8 +40,13 @@ def decide(
 
     Args:
         wrapper: From `certify`, `with_costs`, `fit_table` or `load`.
-        embeddings, predictions: `N` rows, in the form that `fit` took.
-        per: `[N]` values, if it was certified for each value of a column.
+        embeddings: `[N, D]` features, or `None` if the wrapper was fitted without any.
+        predictions: The black box's `[N, C]` probabilities, or its `[N]` classes.
+        per: The rows' `[N]` values in a column, if the wrapper was certified for each of its
+            values.
+
+    Returns:
+        `Rulings`, with each row's answer, whether it is rejected, its expected cost and its set.
 
     Example:
         >>> import dirwrap, jax
@@ -56,7 +62,7 @@ def decide(
 
 
 def rule(wrapper: Wrapper, inputs: Inputs, scores: Scores, column: Strata | None) -> Rulings:
-    """`decide`, for rows that have been scored. `column` is the one that `column_of` names."""
+    """Like `decide`, for rows that are already scored. `column_of` names the `column` to give."""
     answers, q = judged_answers(wrapper.model, inputs, scores), np.asarray(scores.mean)
     sets = wrapper.sets and prediction_sets(wrapper.sets, q, answers, column)
     rejected = None
@@ -78,7 +84,8 @@ def rejected_apart(
     column: Strata | None,
 ) -> np.ndarray:
     """Whether each row reaches its own threshold, under a promise with `per`."""
-    # A new row's label is unknown, so a promise for each label is kept by the answers.
+    # A new row's label is unknown, so under a promise for each label its answer picks the
+    # threshold.
     strata = strata_for(promise.per, answers, answers, count, column)
     return uncertainty >= strata.look_up(promise.thresholds, -np.inf)
 
@@ -96,14 +103,14 @@ def column_of(wrapper: Wrapper) -> str | None:
 
 
 def as_column(per: Values | None, size: int) -> Strata | None:
-    """The argument `per`, if it holds values."""
+    """The argument `per` as `Strata` if it holds a column's values, and otherwise `None`."""
     return found if isinstance(found := read_per(per, size), Strata) else None
 
 
 def batch_for(
     wrapper: Wrapper, *arrays: Values, ids: Values | None = None, groups: Values | None = None
 ) -> Batch:
-    """Check a caller's embeddings, predictions and perhaps labels against a wrapper."""
+    """A `Batch` from a caller's embeddings, predictions and any labels, checked for a wrapper."""
     batch = from_arrays(
         *to_host(arrays),
         num_classes=wrapper.num_classes,

@@ -1,7 +1,8 @@
 """Notice features that do not belong to their rows, as when only one of two files was sorted.
 
-The black box's output follows from its input, so the two are correlated. Mixing up the rows leaves
-the features and the outputs each as they were, and removes that correlation.
+The black box's output follows from its input, so the two are correlated. That correlation is called
+the link. Mixing up the rows removes the link, but leaves the distributions of the features and of
+the outputs as they were.
 """
 
 import numpy as np
@@ -16,14 +17,15 @@ from dirwrap.wrapper.reference import Reference
 
 _SAMPLE_ROWS = 4096
 _STANDARD_ERRORS = 4.0  # chance goes this far once in 30,000 tables
-_LOST = 2 / 3  # of the correlation
-_OTHER_ROWS = 0.5  # a shift of this size shows rows of another kind, for which no link is known
+_LOST = 2 / 3  # the link counts as lost when this share of the correlation is gone
+# A shift of this size shows rows of another kind, whose link may well differ without any mix-up.
+_OTHER_ROWS = 0.5
 
 _LOSS = "features do not go with the black box's outputs as they did in the wrapper's own table"
 
 
 class PairingCheck:
-    """Keeps the readings of a random sample of the passing rows, and judges them at the end."""
+    """Samples rows as they pass in batches, and then judges whether their link is lost."""
 
     def __init__(self, reference: Reference | None) -> None:
         self._reference = reference if reference and len(reference.correlation) else None
@@ -31,7 +33,7 @@ class PairingCheck:
         self._kept: list[tuple[np.ndarray, Readings]] = []
 
     def add(self, inputs: Inputs) -> "PairingCheck":
-        """Let each row draw a ticket, and keep those with the lowest."""
+        """Add a batch. Each row draws a random ticket, and the lowest tickets form the sample."""
         if self._reference:
             tickets = self._rng.random(len(inputs.p))
             old = self._kept[0][0] if self._kept else tickets[:0]
@@ -58,7 +60,7 @@ class PairingCheck:
         return (f"the {_LOSS}; check that they are in the order of their rows.",) * self.is_lost
 
     def conclude(self, remedy: str = "") -> tuple[str, ...]:
-        """Refuse rows that are plainly mixed up, or else give the `remarks`."""
+        """Raise `InputError` if the rows are clearly mixed up, and otherwise return `remarks()`."""
         if self.mixed_up:
             raise InputError(
                 f"The {_LOSS}. Was the table sorted, and its embeddings not? Put them in one "
@@ -74,7 +76,8 @@ class PairingCheck:
 
 def _link_is_lost(reference: Reference, readings: Readings) -> bool:
     """Whether most of the correlation between inputs and outputs is gone, beyond all doubt."""
-    # A correlation that the reference's own rows did not show plainly may be none at all.
+    # Ignore a correlation that the reference's own rows did not show clearly, since it may be
+    # noise.
     noise = 1 / np.sqrt(reference.link.size)
     usual = np.where(reference.correlation > _STANDARD_ERRORS * noise, reference.correlation, 0)
     if not usual.any():
@@ -82,7 +85,7 @@ def _link_is_lost(reference: Reference, readings: Readings) -> bool:
     pairs = np.hstack([readings.expected, readings.given])
     pairs = pairs[np.unique(hash_rows(pairs.round(4)), return_index=True)[1]]
     expected, given = np.hsplit(pairs - pairs.mean(axis=0), 2)
-    # Rows that were picked for one answer have little to correlate, and so little to lose.
+    # If the rows were picked for one answer, their outputs vary little, so expect less covariance.
     due = np.sum(usual**2 * np.minimum(given.var(axis=0), 1))
     loss = due - np.mean((expected * given) @ usual)
     variance = np.sum(usual**2 * (1 / len(pairs) + noise**2))

@@ -1,7 +1,8 @@
-"""Which rows may test a threshold. docs/certification.md gives the argument.
+"""Choose the rows that may test a threshold, and keep them out of training.
 
-A table cannot say whether its copies will recur, as a canned message does, or not, as in an export
-that was joined twice. So a threshold is tested on two samples, one of which is fair in each case.
+A table cannot say whether its repeated rows will recur, as a canned message does, or not, as in an
+export that was joined twice. So a threshold is tested on two samples, one of which is a fair test
+in each case. docs/certification.md gives the argument.
 """
 
 from typing import NamedTuple
@@ -17,22 +18,23 @@ from dirwrap.rows.memory import Recognition
 from dirwrap.rows.provenance import in_reserve, is_directed
 from dirwrap.rows.sizes import effective_size
 
-# With more rows than this a certificate loses little coverage, and training has more use for them.
+# More certifying rows than this add little coverage, so further labels are better spent on
+# training.
 _AMPLE_CERTIFYING_ROWS = 2000
-_LABELS_PER_CLASS = 3  # training begins to repay its labels at about this many
+_LABELS_PER_CLASS = 3  # with fewer training labels a class, the wrapper learns little from them
 _MOST_CERTIFYING_ROWS = 10_000
 _DRAW_AGAIN = "label rows from dirwrap next --strategy uniform"
 _FIT_AGAIN = "or run dirwrap fit --max-risk on this table, which keeps rows apart itself"
 
 
 class Witnesses(NamedTuple):
-    """The rows that test a threshold, as positions among labelled rows.
+    """The rows that test a threshold, as positions among a table's labelled rows.
 
     Attributes:
-        rows: All the random rows that were not trained on.
+        rows: All the randomly chosen rows that were not trained on.
         weight: How much of an independent row each is worth. It is 1 unless they form groups.
-        distinct: Those with no copy or group mate in training, and of these one for each set of
-            copies and each group.
+        distinct: Those of `rows` that have no copy or group mate in training, with only one row
+            kept from each set of copies and from each group.
     """
 
     rows: np.ndarray
@@ -40,7 +42,7 @@ class Witnesses(NamedTuple):
     distinct: np.ndarray
 
     def samples(self, uncertainty: np.ndarray, correct: np.ndarray) -> list[Sample]:
-        """The samples to test, from the results on `rows`."""
+        """The one or two samples to test, from arrays with an entry for each of `self.rows`."""
         everyone = Sample(uncertainty, correct, self.weight)
         if len(self.distinct) == len(self.rows):
             return [everyone]
@@ -49,16 +51,20 @@ class Witnesses(NamedTuple):
 
 
 def may_train(rows: Labelled) -> np.ndarray:
-    """Whether training on each row leaves the reserve fit to give a uniform sample later."""
+    """Whether each labelled row may be trained on.
+
+    A row may not if `next` chose it for a purpose from the reserve, which is the half of the table
+    that later uniform samples come from. Training on it would leave a gap in those samples.
+    """
     return rows.random | ~in_reserve(rows.batch.order) | ~is_directed(rows.batch.marks)
 
 
 def may_teach(table: Batch, rows: Labelled, witnesses: Witnesses | None) -> np.ndarray:
-    """Which rows of a table's outline `fit` may learn from without their labels.
+    """Which unlabelled rows of `table` the default method's student may learn from.
 
-    Rows that are known to test a threshold, now or once labelled, stay wholly new. Any other row
-    is taken out of the student again when it is scored, but its group mates are not. So groups
-    stay out whole, and so does the reserve if it has any.
+    Rows that will test a threshold, now or once they are labelled, are left out, with their group
+    mates. Other rows are safe to use, because scoring removes a row's own effect on the student. It
+    cannot remove the effect of a row's group mates, so grouped rows in the reserve stay out too.
     """
     testing = (table.marks == Mark.UNIFORM) & (table.labels < 0)
     if witnesses is not None:
@@ -70,9 +76,9 @@ def may_teach(table: Batch, rows: Labelled, witnesses: Witnesses | None) -> np.n
 
 
 def count_certifying(num_labels: int, num_classes: int) -> int:
-    """How many labels should certify: two thirds of a few, and half of many.
+    """How many labels should certify: two thirds if there are few, and half if there are many.
 
-    The student needs no labels, so a few more help a wrapper less than they help a certificate.
+    The student learns without labels, so a few more help a wrapper less than a certificate.
     """
     wanted = max(
         num_labels / 3, num_labels - _AMPLE_CERTIFYING_ROWS, _LABELS_PER_CLASS * num_classes
@@ -83,15 +89,19 @@ def count_certifying(num_labels: int, num_classes: int) -> int:
 def set_aside(
     rng: np.random.Generator, rows: Labelled, num_classes: int
 ) -> tuple[np.ndarray, Witnesses]:
-    """Divide one table into a mask of rows to train on, and the rows that will certify."""
+    """Divide a table's labelled rows into a mask of rows to train on, and the rows that certify.
+
+    Each random row draws a time between 0 and 1, which its group shares, and the earliest certify.
+    """
     _require_random_rows(rows)
     originals, groups, size = rows.copies.originals, rows.group_firsts(), rows.batch.size
-    # The first random row of a set of copies, or of a group, decides for it. Letting the earliest
-    # in the shuffle decide would favour the large ones.
+    # A set of copies, or a group, takes the time of its first random row in the table. Taking the
+    # earliest of its rows' times would make large ones likelier to certify.
     random = np.flatnonzero(rows.random)
     leads = is_first(first_equal(originals[random]))
     times = np.empty(len(random))
-    # The leading rows draw first, so a doubled table is divided as a plain one is.
+    # The first row of each set of copies draws before any copy does, so that a doubled table is
+    # divided in the same way as the plain one.
     times[leads] = (np.argsort(rng.permutation(leads.sum())) + 0.5) / leads.sum()
     times[~leads] = rng.random(np.count_nonzero(~leads))
     times = times[first_equal(groups[random])]
@@ -99,8 +109,9 @@ def set_aside(
     end = np.unique(np.sort(times[leads])[: max(wanted, 1)])[:_MOST_CERTIFYING_ROWS][-1]
     aside = np.isin(np.arange(size), random[times <= end])
 
-    # Copies leave training with their leading row. A canned input is the exception: it is worth
-    # learning, and would count only once among the distinct.
+    # When the first row of a set certifies, its copies leave training too. A canned input, which
+    # has very many copies, is the exception: it is worth learning, and it would count only once
+    # among the distinct rows.
     canned = np.bincount(originals)[originals] > np.sqrt(size)
     train = may_train(rows) & ~np.isin(groups, groups[aside])
     train &= canned | ~np.isin(originals, originals[random[leads & (times <= end)]])
@@ -108,7 +119,7 @@ def set_aside(
 
 
 def find_witnesses(rows: Labelled, known: Recognition) -> Witnesses:
-    """The rows of any table that can test a wrapper, which `known` says it has seen in part."""
+    """The rows of a table that can test a wrapper. `known` says which of them it has seen."""
     _require_random_rows(rows)
     if known.confused:
         raise CertificationError(
@@ -116,7 +127,8 @@ def find_witnesses(rows: Labelled, known: Recognition) -> Witnesses:
             f"certify on fresh rows alone, {_FIT_AGAIN}."
         )
     usable, order = rows.random & ~known.trained, rows.batch.order
-    # Skipping a row that was sought for being hard would leave a sample of easier rows.
+    # If the uniform sample holds rows that were chosen as hard and then trained on, skipping them
+    # would leave a sample of easier rows. So the sample ends just before the first of them.
     if (gaps := rows.random & known.sought & (rows.batch.marks == Mark.UNIFORM)).any():
         if (in_reserve(order) | (order == 0))[gaps].any():
             raise CertificationError(
@@ -139,6 +151,7 @@ def _require_random_rows(rows: Labelled) -> None:
 
 
 def _witnesses(rows: Labelled, usable: np.ndarray, related: np.ndarray) -> Witnesses:
+    """From masks of the rows that may certify, and of those related to a training row."""
     if not (usable & ~related).any():
         raise CertificationError(
             "Every random labelled row is one of the wrapper's training rows, or a copy or group "
@@ -147,8 +160,8 @@ def _witnesses(rows: Labelled, usable: np.ndarray, related: np.ndarray) -> Witne
     groups = rows.group_firsts()
     originals, labels = rows.copies.originals, rows.batch.labels
     distinct, rng = np.flatnonzero(usable & ~related), np.random.default_rng(0)
-    # The first copy speaks for a set, as in training. The table may be sorted by label, though, so
-    # a random row speaks for copies that disagree, and for a group.
+    # The first copy represents its set, as in training. But the table may be sorted by label, so a
+    # random row represents a group, or a set of copies whose labels disagree.
     disputed = is_disputed(originals, labels)[distinct]
     distinct[disputed] = rng.permutation(distinct[disputed])
     distinct = rng.permutation(distinct[is_first(first_equal(originals[distinct]))])

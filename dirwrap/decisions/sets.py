@@ -1,7 +1,7 @@
-"""Conformal prediction sets: the likeliest class, and every other whose probability is high enough.
+"""Conformal prediction sets: the likeliest class, and every other with a high enough probability.
 
-These are the least ambiguous sets of Sadinle, Lei and Wasserman (2019), with the cutoff that holds
-with probability `1 - delta` over the labelled sample (Vovk 2012), as a threshold does.
+These are the least ambiguous sets of Sadinle, Lei and Wasserman (2019). Their cutoff is chosen so
+that the coverage holds with probability `1 - delta` over the labelled sample (Vovk 2012).
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,8 @@ from dirwrap.decisions.thresholds import Sample
 from dirwrap.wrapper.policy import SetPromise
 from dirwrap.wrapper.reference import chance_of
 
-_ROUNDING = 1e-4  # a tie with the cutoff must stay in the set when it is scored again
+# The cutoff is lowered by this share, so that a class tied with it stays in the set after rounding.
+_ROUNDING = 1e-4
 _ABOVE_ALL = 2.0
 
 
@@ -26,7 +27,10 @@ def conformity(q: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def find_cutoffs(
     samples: Mapping[int, list[Sample]], coverage: float, delta: float
 ) -> dict[int, float]:
-    """A cutoff for each stratum with rows enough, from samples of the rows' `conformity`."""
+    """A cutoff for each stratum that has enough rows.
+
+    The `uncertainty` field of each sample holds its rows' `conformity`.
+    """
     codes, delta = share_delta(samples, 1 - coverage, delta)
     return {
         code: (1 - _ROUNDING) * min(_cutoff(one, 1 - coverage, delta) for one in samples[code])
@@ -47,6 +51,7 @@ def prediction_sets(
 
 
 def _cutoff(sample: Sample, risk: float, delta: float) -> float:
+    """The highest cutoff at which the binomial test shows that sets miss at most a share `risk`."""
     chances = special.bdtr(np.arange(int(sample.size * risk) + 1), sample.size, risk)
     misses = max(int(np.sum(chances <= delta)) - 1, 0)
     return float(np.sort(sample.uncertainty)[int(misses / sample.weight)])

@@ -1,4 +1,4 @@
-"""The classes or values within each of which a promise holds."""
+"""Strata: the classes, or a column's values, within each of which a promise holds."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -31,19 +31,27 @@ class Strata(NamedTuple):
         return self._replace(codes=self.codes[rows])
 
     def look_up(self, values: Mapping[str, float], default: float) -> np.ndarray:
-        """For each row, what is listed under its name, however a spreadsheet has spelt that."""
+        """Each row's entry in `values`. Names match even if a spreadsheet has turned 007 into 7."""
         known = dict(zip(hash_names(values).tolist(), values.values(), strict=True))
         found = [known.get(name, default) for name in hash_names(self.names).tolist()]
         return np.array([*found, default])[self.codes]
 
     def titles(self, classes: Sequence[str]) -> Sequence[str]:
-        """Names to show."""
+        """The names to show to the user, given the names of the classes."""
         return classes if self.per in BY_CLASS else [name or "(empty)" for name in self.names]
 
 
 @dataclasses.dataclass(frozen=True)
 class Acceptance:
-    """What a wrapper does with the `rows` of one class or value. `risk` is `errors / accepted`."""
+    """What a wrapper does with the rows of one class or value.
+
+    Attributes:
+        name: The class or value.
+        rows, accepted, errors: How many rows it has, how many are accepted, and how many of those
+            are wrong.
+        coverage: `accepted / rows`.
+        risk: `errors / accepted`, or NaN if none is accepted.
+    """
 
     name: str
     rows: int
@@ -54,21 +62,21 @@ class Acceptance:
 
 
 def column_strata(per: str, codes: np.ndarray, names: Sequence[str]) -> Strata:
-    """The division by a column's values, of which two spellings are one."""
+    """Divide rows by a column's values, merging different spellings of the same value."""
     _, first, merged = np.unique(hash_names(names), return_index=True, return_inverse=True)
     order = np.argsort(first)
     return Strata(per, np.argsort(order)[merged][codes], [str(names[i]) for i in first[order]])
 
 
 def read_per(per: Values, size: int) -> str | Strata | None:
-    """Check the argument `per` of a function of arrays."""
+    """Check the argument `per` of `certify` or `decide`. An array of values becomes `Strata`."""
     if per is None or isinstance(per, str):
         _checks.one_of("per", per, (None, *BY_CLASS))
         return per
     if np.shape(per) != (size,):
         raise InputError(f"per has shape {np.shape(per)}; give one value for each of {size} rows.")
     names, codes = np.unique(_checks.as_array(per).astype(str), return_inverse=True)
-    name = getattr(per, "name", None)  # a pandas column knows what a table would call it
+    name = getattr(per, "name", None)  # a pandas Series carries its column's name
     return column_strata("per" if name in (None, *BY_CLASS) else str(name), codes, names.tolist())
 
 
@@ -88,9 +96,9 @@ def strata_for(
 def share_delta(
     samples: Mapping[int, list[Sample]], risk: float, delta: float
 ) -> tuple[list[int], float]:
-    """The strata that have rows enough to pass if they show no error, and each one's `delta`.
+    """The strata that have enough rows to pass at all, and the equal share of `delta` for each.
 
-    The choice reads only their sizes, so it takes nothing from the tests.
+    The choice depends only on their sizes, and not on their errors, so the tests stay valid.
     """
     sizes = {code: min(sample.size for sample in own) for code, own in samples.items()}
     largest = sorted(sizes, key=lambda code: -sizes[code])
@@ -108,7 +116,7 @@ def fewest_rows(risk: float, delta: float) -> int:
 def count_acceptance(
     accepted: np.ndarray, correct: np.ndarray, codes: np.ndarray, names: Sequence[str]
 ) -> list[Acceptance]:
-    """One record for each of the `names` that has rows. Code -1 is the last."""
+    """An `Acceptance` for each of the `names` that has rows. Code -1 means the last name."""
     counts = (
         np.bincount(codes[rows] % len(names), minlength=len(names)).tolist()
         for rows in (slice(None), accepted, accepted & ~correct)

@@ -1,4 +1,4 @@
-"""Where to cut an uncertainty. A row is rejected when `uncertainty >= threshold`."""
+"""Choose a threshold, with or without a certificate. It rejects `uncertainty >= threshold`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,18 +12,22 @@ from dirwrap._checks import InputError, Values
 from dirwrap.decisions.boundary import loosest_boundary
 from dirwrap.metrics.rejection import risk_coverage
 
-_FALLBACK_SHARE = 0.1  # of delta, kept for the test of all thresholds in case `start` fails
+_FALLBACK_SHARE = 0.1  # the share of delta that tests all thresholds, in case `start` fails
 _RISK_STEPS = 1000
 _MOST_LABELS = 10**6
 
 
 class Certificate(NamedTuple):
-    """A threshold, and the share of the given rows that it accepts.
+    """The result of `certify_threshold`.
 
-    When nothing is certified the threshold is minus infinity and the coverage 0. Then
-    `lowest_risk` is about the lowest `max_risk` that these rows certify, and `labels_needed` is
-    about how many rows like them would certify the request. Each is `None` if there is no such
-    value, and both are `None` after a success.
+    Attributes:
+        threshold: Rows with a lower uncertainty are accepted. It is minus infinity if nothing could
+            be certified.
+        coverage: The share of the given rows that the threshold accepts.
+        lowest_risk: After a failure, about the lowest `max_risk` that these rows would certify, if
+            there is one. Otherwise `None`.
+        labels_needed: After a failure, about how many rows like these would certify the request, if
+            a million would do. Otherwise `None`.
     """
 
     threshold: float
@@ -33,28 +37,31 @@ class Certificate(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Rows on which a threshold must pass. Each counts as `weight` of an independent row."""
+    """Rows on which a threshold must pass.
+
+    Each counts as `weight` of an independent row, which is less than 1 if rows come in groups.
+    """
 
     uncertainty: np.ndarray
     correct: np.ndarray
     weight: float = 1.0
 
     def tally(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and the errors with at most each uncertainty, rounded to the safe side."""
+        """How many rows, and how many errors, have an uncertainty of at most each of `levels`."""
         own_levels, *counts = risk_coverage(self.uncertainty, self.correct)
         reached = np.searchsorted(own_levels, levels, side="right")
         accepted, errors = self.rounded(*(np.r_[0, count][reached] for count in counts))
         return accepted, np.minimum(errors, accepted)
 
     def rounded(self, rows: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What counts are worth in independent rows: the first rounded down, and the second up."""
-        # The margin keeps the rounding of a weight, such as 0.1, from costing a whole row.
+        """Turn counts into independent rows. For safety, round rows down and errors up."""
+        # Without the margin, the rounding error in a weight such as 0.1 could cost a whole row.
         down, up = np.floor(self.weight * rows + 1e-6), np.ceil(self.weight * errors - 1e-6)
         return down.astype(int), up.astype(int)
 
     @property
     def size(self) -> int:
-        """The number of independent rows that it is worth."""
+        """The number of independent rows that the sample is worth."""
         return int(self.weight * len(self.correct) + 1e-6)
 
 
@@ -68,18 +75,28 @@ def certify_threshold(
 ) -> Certificate:
     """Find a high threshold with `P(error rate among accepted rows > max_risk) ≤ delta`.
 
-    Each threshold has the exact p-value `P(Binomial(accepted, max_risk) ≤ errors)`. All are
-    tested, at levels whose joint error is computed exactly, and the highest that passes is taken.
-    Ties are never split, and the error rate need not rise with the uncertainty.
+    Each threshold has the exact p-value `P(Binomial(accepted, max_risk) ≤ errors)`. All thresholds
+    are tested at once, at levels for which the chance of any wrong pass is computed exactly, and
+    the highest that passes is taken. Rows with equal uncertainty are never separated, and the error
+    rate need not rise with the uncertainty.
 
     Args:
-        uncertainty: `[N]`, for rows drawn at random that played no part in fitting the score.
-        correct: `[N]`; whether the prediction is right.
+        uncertainty: `[N]`, for rows drawn at random that played no part in fitting the model that
+            gave it.
+        correct: `[N]`; whether each row's prediction is right.
         max_risk: The highest acceptable error rate among accepted rows.
         delta: The chance, over the draw of these rows, that the promise is broken.
-        start: A threshold expected to pass, chosen without looking at these rows. Tests then climb
-            from it, each at 0.9·delta, until one fails, and the test of all thresholds keeps the
-            other tenth. A good start covers more; a bad one covers less, and is still safe.
+        start: A threshold that is expected to pass, chosen without looking at these rows. It and
+            the thresholds above it are then tested in turn, each at `0.9·delta`, until one fails.
+            The test of all thresholds keeps the other tenth. A good start accepts more rows than no
+            start, and a bad one fewer. The promise holds either way.
+
+    Returns:
+        A `Certificate` with the threshold and its coverage. If nothing passes, it says what would.
+
+    References:
+        Geifman and El-Yaniv, "Selective Classification for Deep Neural Networks" (2017), pose the
+            problem.
 
     Example:
         >>> certify_threshold(np.arange(200), np.ones(200), max_risk=0.05).coverage
@@ -98,11 +115,11 @@ def certify_samples(
     *,
     explain: bool = True,
 ) -> Certificate:
-    """`certify_threshold`, for a threshold that passes on every one of the samples.
+    """Like `certify_threshold`, but the threshold must pass on every one of several samples.
 
-    The first sample holds the rows of all the others, and the coverage is its own. The promise
-    holds if any one sample is a fair test, so each is tested with the whole of `delta`. Without
-    `explain`, a failure does not say what would pass, which takes many more tests.
+    The first sample must contain the rows of all the others, and the coverage is measured on it.
+    The promise holds if any one sample is a fair test, so each is tested with the whole of `delta`.
+    With `explain=False`, a failure skips the costly search for what would pass.
     """
     check_risk(max_risk, delta)
     if start is not None and math.isnan(start):
@@ -115,12 +132,12 @@ def certify_samples(
     first = None if start is None else int(np.searchsorted(levels, start))
 
     def certified(risk: float, rows: int = total) -> int:
-        """The number of levels certified, had `rows` rows shown the same rates."""
+        """How many of the lowest levels could be accepted, if `rows` rows had these rates."""
         passes = [_passes(*_rescale(*one, rows, total), risk, delta, first) for one in counts]
         return int(np.flatnonzero(np.all(passes, axis=0)).max(initial=-1)) + 1
 
     if kept := certified(float(max_risk)):
-        # The sequence vouches for no threshold below its start.
+        # If only the start itself passed, no lower threshold has been tested, so use it exactly.
         threshold = start if start is not None and kept == first else cut(levels, kept)
         return Certificate(threshold, float(accepted[kept - 1] / total))
     if not explain:
@@ -130,7 +147,7 @@ def certify_samples(
 
 
 def lowest_risk(passes: Callable[[float], object], failing: float) -> float | None:
-    """About the lowest risk above `failing` that `passes`, if there is one."""
+    """About the lowest risk above `failing` at which `passes` is true, if there is one."""
     step = _least(
         lambda step: passes(step / _RISK_STEPS), int(failing * _RISK_STEPS), _RISK_STEPS - 1
     )
@@ -138,7 +155,7 @@ def lowest_risk(passes: Callable[[float], object], failing: float) -> float | No
 
 
 def check_risk(max_risk: float | None, delta: float, sets: float | None = None) -> None:
-    """Refuse a promise that means nothing."""
+    """Raise `InputError` unless something is to be certified, and each share lies in (0, 1)."""
     if max_risk is None and sets is None:
         raise InputError("There is nothing to certify; give --max-risk, --sets or both.")
     terms = ("max_risk", max_risk, 0.05), ("delta", delta, 0.05), ("sets", sets, 0.9)
@@ -148,7 +165,14 @@ def check_risk(max_risk: float | None, delta: float, sets: float | None = None) 
 
 
 def fraction_threshold(uncertainty: Values, fraction: float) -> float:
-    """The threshold that rejects as near to `fraction` of `[N]` rows as their ties allow.
+    """Find the threshold that rejects a given share of rows. It promises no error rate.
+
+    Args:
+        uncertainty: `[N]`. Rows with equal values are all rejected, or all accepted.
+        fraction: The share to reject, from 0 to 1.
+
+    Returns:
+        The threshold for which `uncertainty >= threshold` holds for the nearest possible share.
 
     Example:
         >>> fraction_threshold([1, 2, 3, 4], 0.25)
@@ -182,14 +206,14 @@ def _passes(
     delta: float,
     first: int | None,
 ) -> np.ndarray:
-    """Whether each level is certified, where a climb may begin with the `first` lowest levels."""
+    """Whether each level passes. Given a start, `first` is the number of levels that it accepts."""
     passes, joint_delta = np.zeros(len(accepted), bool), delta
     if first is not None:
         joint_delta = _FALLBACK_SHARE * delta
     if first:
         chances = special.bdtr(errors[first - 1 :], accepted[first - 1 :], risk)
         passes[first - 1 :] = np.logical_and.accumulate(chances <= delta - joint_delta)
-    # The boundary is costly, and out of reach of an observed risk that is already too high.
+    # Computing the boundary is costly, so skip it if every observed error rate is already too high.
     if (hopeful := errors < risk * accepted).any():
         boundary = loosest_boundary(rows, risk, float(joint_delta))
         passes[hopeful] |= boundary.passes(accepted[hopeful], errors[hopeful])
@@ -201,19 +225,20 @@ def cut(levels: np.ndarray, kept: int) -> float:
     if kept in (0, len(levels)):
         return math.inf if kept else -math.inf
     below, above = float(levels[kept - 1]), float(levels[kept])
-    # Midway, rounding in a later score cannot carry a tie across.
+    # With the threshold midway between two levels, a rounding error in a later score cannot move a
+    # whole set of tied rows to the other side.
     middle = _float32(below / 2 + above / 2)
     return middle if below < middle <= above else above
 
 
 def _float32(threshold: float) -> float:
-    """Round a threshold, so that it means the same beside float32 and float64 scores."""
+    """Round a threshold, so that it decides alike on float32 and float64 uncertainties."""
     with np.errstate(over="ignore"):
         return float(np.float32(threshold))
 
 
 def _least(passes: Callable[[int], object], failing: int, most: int) -> int | None:
-    """To within 3%, where `passes` turns true between `failing` and `most`."""
+    """To within 3%, the least number in `(failing, most]` for which `passes` is true, if any."""
     while failing < most and not passes(passing := min(2 * failing + 1, most)):
         failing = passing
     if failing >= most:

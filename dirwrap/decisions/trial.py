@@ -1,4 +1,4 @@
-"""The rows that test a promise, as a wrapper has scored them."""
+"""The rows that test a promise, together with a wrapper's scores for them."""
 
 from typing import NamedTuple
 
@@ -19,12 +19,12 @@ _MOST_VALUES = 10_000
 
 
 class Trial(NamedTuple):
-    """Every array has an entry for each of `witnesses.rows`.
+    """Scored rows that test a promise. Every array has an entry for each of `witnesses.rows`.
 
     Attributes:
-        answers: The classes that the wrapper judges.
-        units: Rows with one number are not independent. They are those of one group.
-        column: The rows' values in the column that a promise names, if one does.
+        answers: The classes whose correctness the wrapper judges.
+        units: Rows of one group have the same number here, and are not independent.
+        column: The rows' values in the column that the promise is for, if it is for a column.
     """
 
     witnesses: Witnesses
@@ -44,7 +44,10 @@ class Trial(NamedTuple):
         column: Strata | None,
         scored: tuple[Inputs, Scores] | None = None,
     ) -> "Trial":
-        """`column` is of the whole table, and `scored` of all the labelled `rows`."""
+        """Score the witnesses among `rows`.
+
+        `column` covers the whole table. `scored` covers all of `rows`, and saves scoring again.
+        """
         own = witnesses.rows
         if scored is None:
             inputs = inputs_for(wrapper, take(rows.batch, own))
@@ -65,12 +68,13 @@ class Trial(NamedTuple):
         return np.isin(self.witnesses.rows, self.witnesses.distinct)
 
     def strata(self, per: str | None) -> Strata:
+        """The rows divided by answer, label or column, or undivided if `per` is `None`."""
         return strata_for(per, self.answers, self.labels, self.inputs.p.shape[1], self.column)
 
     def samples(
         self, per: str | None, values: np.ndarray, correct: np.ndarray
     ) -> dict[int, list[Sample]]:
-        """`witnesses.samples` for each stratum that has rows, by its code."""
+        """The samples to test in each stratum that has rows, by the stratum's code."""
         strata, is_distinct = self.strata(per), self.is_distinct
         if self.column and len(strata.names) > _MOST_VALUES:
             raise InputError(
@@ -81,7 +85,7 @@ class Trial(NamedTuple):
         codes, starts = np.unique(strata.codes[order], return_index=True)
         samples = {}
         for code, own in zip(codes.tolist(), np.split(order, starts[1:]), strict=True):
-            # A stratum's groups may be larger than the table's, so its rows are weighed anew.
+            # Groups may be larger in a stratum than in the table, so compute its own weight.
             weight = effective_size(self.units[own]) / len(own)
             within = self.witnesses._replace(
                 rows=own, weight=weight, distinct=own[is_distinct[own]]

@@ -1,4 +1,4 @@
-"""Whether a promise still holds, by the labels of rows that could have certified it."""
+"""Test whether a promise still holds, on new labelled rows that were chosen at random."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -11,16 +11,16 @@ from dirwrap.decisions.thresholds import Sample
 
 Status = Literal["holds", "unclear", "broken", "untested"]
 Test = Callable[[float, float, float], float]
-"""A p-value for "the error rate is at most the third argument", from rows and their errors."""
+"""`test(rows, errors, risk)` is a p-value for the claim that the error rate is at most `risk`."""
 
-# How far the odds of an error may have risen. The sequential test bets equally on each.
+# The factors by which the odds of an error may have risen. `any_looks` weights them equally.
 _ODDS_RATIOS = np.geomspace(1.2, 20, 12)
-_FAR_WORSE = 2.0
-_PLAIN = 0.05
+_FAR_WORSE = 2.0  # a class is reported if its error rate is this many times the promised one
+_FAR_WORSE_LEVEL = 0.05  # the significance level of that report, over all classes
 
 
 class Verdict(NamedTuple):
-    """A status, and the counts of the sample that did worst, which is of the stratum `code`."""
+    """A promise's status, with the counts of the sample that did worst and its stratum's `code`."""
 
     status: Status
     rows: int = 0
@@ -34,21 +34,21 @@ def one_look(rows: float, errors: float, risk: float) -> float:
 
 
 def any_looks(rows: float, errors: float, risk: float) -> float:
-    """A test that may be repeated after every label: one over a mixture of likelihood ratios.
+    """A test that may be repeated after every label: the reciprocal of a mean likelihood ratio.
 
-    While the error rate is at most `risk` the mixture is a supermartingale, so by Ville's
-    inequality this ever falls to `α` with a chance of at most `α`. It depends on the counts alone,
-    so the order in which the labels arrived need not be known.
+    While the error rate is at most `risk`, that mean is a supermartingale. By Ville's inequality,
+    the chance that the result ever falls to `α` is then at most `α`. The result depends on the
+    counts alone, so the order in which the labels arrived need not be known.
     """
     log_ratios = errors * np.log(_ODDS_RATIOS) - rows * np.log1p(risk * (_ODDS_RATIOS - 1))
     return float(np.exp(min(np.log(len(log_ratios)) - special.logsumexp(log_ratios), 0)))
 
 
 def judge(samples: Mapping[int, list[Sample]], risk: float, level: float, test: Test) -> Verdict:
-    """Test each stratum's samples, in which an `uncertainty` of 0 marks the rows that count.
+    """Test each stratum's samples. Only rows whose `uncertainty` field is 0 are counted.
 
-    The promise is broken if any has more errors than chance explains at the stratum's `level`, and
-    unclear if one is above `risk` by less than that.
+    The promise is broken if any sample has more errors than chance explains, at the significance
+    `level` of its stratum. It is unclear if an error rate is above `risk`, but within chance.
     """
     worst, found = -1.0, Verdict("untested")
     for code, own in samples.items():
@@ -65,9 +65,9 @@ def judge(samples: Mapping[int, list[Sample]], risk: float, level: float, test: 
 
 
 def far_worse(records: Sequence[Acceptance], max_risk: float) -> list[Acceptance]:
-    """The classes with twice the promised error or more, and not by chance, the plainest first."""
+    """The classes with at least twice the promised error rate, beyond chance, clearest first."""
     chances = {one: one_look(one.accepted, one.errors, max_risk) for one in records if one.accepted}
-    plain = [one for one, chance in chances.items() if chance <= _PLAIN / len(chances)]
+    clear = [one for one, chance in chances.items() if chance <= _FAR_WORSE_LEVEL / len(chances)]
     return sorted(
-        (one for one in plain if one.risk >= _FAR_WORSE * max_risk), key=chances.__getitem__
+        (one for one in clear if one.risk >= _FAR_WORSE * max_risk), key=chances.__getitem__
     )

@@ -1,8 +1,8 @@
-"""Which rows of a table are copies of each other.
+"""Find the rows of a table that are copies of each other.
 
-Equal rows need not be copies: in a table of ages and confidences, strangers often match. So equal
-or nearly equal features make two rows copies only if the features say enough to identify a row.
-Otherwise the labels decide, because copies share their label and strangers often do not.
+Equal rows need not be copies: in a table of ages and confidences, different people often match. So
+equal or nearly equal features make two rows copies only if the features say enough to identify a
+row. Otherwise the labels decide, because copies share their label and chance matches often do not.
 """
 
 from typing import NamedTuple
@@ -23,12 +23,12 @@ _ROWS_AT_ONCE = 4096
 
 
 class Ruler(NamedTuple):
-    """How to compare rows whose features identify them.
+    """How to measure the distance between rows whose features identify them.
 
     Attributes:
-        centre, projection: They turn `D` features into a sketch of at most 64 numbers, which
-            keeps the distances that a wrapper sees.
-        dimensions: How many the rows fill, which decides how close a near copy has to be.
+        centre, projection: They turn `D` features into a sketch: a random projection on at most 64
+            axes, which roughly keeps the distances between standardised rows.
+        dimensions: How many dimensions the rows fill. It decides how close a near copy has to be.
     """
 
     centre: np.ndarray
@@ -40,7 +40,10 @@ class Ruler(NamedTuple):
 
 
 class Signatures(NamedTuple):
-    """What tells `N` rows apart. Without a ruler, the sketches have no columns."""
+    """A hash of each row's features, to find equal rows, and a sketch, to find near copies.
+
+    Without a ruler, the sketches have no columns.
+    """
 
     hashes: np.ndarray
     sketches: np.ndarray
@@ -59,7 +62,7 @@ class Copies(NamedTuple):
     ruler: Ruler | None
 
     def among(self, rows: np.ndarray) -> "Copies":
-        """The same for some of the rows."""
+        """The copies among some of the rows, with positions counted within those rows."""
         return Copies(first_equal(self.originals[rows]), take(self.signatures, rows), self.ruler)
 
 
@@ -81,7 +84,7 @@ def is_distinct(features: np.ndarray) -> np.ndarray:
 
 
 def fit_ruler(features: np.ndarray) -> Ruler | None:
-    """Measure the features, or give `None` if they say too little to identify a row."""
+    """A ruler for these features, or `None` if they say too little to identify a row."""
     if not features.size:
         return None
     rng = np.random.default_rng(0)
@@ -94,14 +97,15 @@ def fit_ruler(features: np.ndarray) -> Ruler | None:
     axes = np.linalg.qr(rng.standard_normal((len(scale), width)))[0].astype(np.float32)
     ruler = Ruler(centre, scale[:, None] * axes, 0.0)
     distinct = sample[np.unique(hash_rows(sample), return_index=True)[1]]
-    # Rows with few continuous columns lie in thin sheets, which a coarse look mistakes for a solid.
+    # Rows with few continuous columns lie in thin sheets. The distances between neighbours then
+    # overstate the dimensions, so the number of columns caps them.
     return ruler._replace(
         dimensions=min(neighbours.count_dimensions(ruler.sketch(distinct)), columns)
     )
 
 
 def effective_columns(sample: np.ndarray) -> float:
-    """How many columns in which no value repeats would say as much as these rows' features."""
+    """The columns' total entropy, in units of a column in which no value repeats."""
     ranked = np.sort(sample.T, axis=1)
     starts = np.ones(ranked.shape, bool)
     starts[:, 1:] = ranked[:, 1:] != ranked[:, :-1]
@@ -110,7 +114,7 @@ def effective_columns(sample: np.ndarray) -> float:
 
 
 def alike_by_features(signatures: Signatures, ruler: Ruler) -> np.ndarray:
-    """For each row, the first with equal or nearly equal features."""
+    """For each row, the position of the first row with equal or nearly equal features."""
     equal = first_equal(signatures.hashes)
     distinct = np.flatnonzero(is_first(equal))
     pairs = distinct[neighbours.near_pairs(signatures.sketches[distinct], ruler.dimensions)]
@@ -118,10 +122,10 @@ def alike_by_features(signatures: Signatures, ruler: Ruler) -> np.ndarray:
 
 
 def alike_by_labels(batch: Batch, output: Output) -> np.ndarray:
-    """For each row, the first equal one, if equal rows agree in their labels as only copies would.
+    """For each row, the position of the first equal row if equal rows are copies, or else its own.
 
-    Sorted by their values, rows that are equal by chance disagree about as often as a row and the
-    next different one.
+    Sort the rows by their values. If rows are equal only by chance, their labels differ about as
+    often as those of a row and of the next different row. Copies differ far less often.
     """
     values = np.column_stack([output.predicted, batch.features, output.confidence_or_one()])
     equal = first_equal(hash_rows(values))
@@ -136,7 +140,8 @@ def alike_by_labels(batch: Batch, output: Output) -> np.ndarray:
     comparable = (others - rows > 1) & (predicted[rows] == predicted[others])
     rows, others = rows[comparable], others[comparable]
     with_equal, with_other = (np.sum(labels[rows] != labels[i]) for i in (rows + 1, others))
-    # Rows that differ a little also disagree a little more, so the gap must also be wide.
+    # Even without copies, different rows disagree a little more than equal ones. So the difference
+    # must be large as well as significant.
     sure = special.bdtr(with_equal, with_equal + with_other, 0.5) < _CHANCE
     return equal if sure and 4 * with_equal < with_other else np.arange(batch.size)
 
@@ -166,7 +171,7 @@ def first_equal(keys: np.ndarray, *, missing: int | None = None) -> np.ndarray:
 
 
 def first_by(keys: np.ndarray, priority: np.ndarray, *, missing: int | None = None) -> np.ndarray:
-    """`first_equal`, where the first is the one with the lowest `priority`."""
+    """Like `first_equal`, but the first of equal keys is the one with the lowest `priority`."""
     order = np.argsort(priority, kind="stable")
     firsts = np.empty_like(order)
     firsts[order] = order[first_equal(keys[order], missing=missing)]
@@ -184,12 +189,13 @@ def is_disputed(originals: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def linked(firsts: np.ndarray, other_firsts: np.ndarray) -> np.ndarray:
-    """For each row, the first that either of two results of `first_equal` connects it to."""
+    """Merge two results of `first_equal`, so that rows joined by either have the same first row."""
     rows = np.arange(len(firsts))
     return _components(len(rows), np.hstack([[rows, firsts], [rows, other_firsts]]))
 
 
 def _components(size: int, pairs: np.ndarray) -> np.ndarray:
+    """For each row, the first row that a chain of `[2, pairs]` connects it to."""
     pairs = pairs[:, pairs[0] != pairs[1]]
     if not pairs.size:
         return np.arange(size)

@@ -1,6 +1,7 @@
-"""What a wrapper keeps of its training rows, so as to know them again.
+"""What a wrapper keeps of its training rows, so that `certify` can recognise them.
 
-It is too little to rebuild a row from, it is in no order, and it ties no row to a label.
+The memory holds too little to rebuild a row from. It does not keep the table's order, and it ties
+no row to a label.
 """
 
 from collections.abc import Iterator
@@ -24,23 +25,23 @@ from dirwrap.rows.overlap import count_kinds, first_of_each, overlaps
 from dirwrap.rows.scaling import fit_scaler
 
 _MOSTLY_DISTINCT = 0.9
-# A hash is only as long as telling rows apart needs, so trying every possible row finds mostly
-# wrong ones. Beside a confidence, a few bits do.
+# A hash is only as long as is needed to tell rows apart, so someone who tries every possible row
+# finds mostly false matches. Where a confidence is kept as well, a few bits are enough.
 _SPARE_HASH_BITS = 18
 _TRACE_BITS = 6
-_SKETCH_SHARE = 1 / 3  # of the dimensions that the rows spread over
-_NARROWEST_SKETCH = 8  # a narrower one cannot tell a near copy from a stranger
-_CROWD = 10  # labels are kept only if this many rows share every trace
+_SKETCH_SHARE = 1 / 3  # a sketch keeps this share of the dimensions that the rows spread over
+_NARROWEST_SKETCH = 8  # a narrower sketch cannot tell a near copy from an unrelated row
+_CROWD = 10  # labels are kept only if every row looks the same as this many rows or more
 
 
 class Recognition(NamedTuple):
-    """What `N` rows have to do with a wrapper's training rows.
+    """How `N` rows relate to a wrapper's training rows.
 
     Attributes:
-        trained: `[N]`; whether the row is one of them.
-        sought: `[N]`; whether it is one that was not chosen at random.
-        related: `[N]`; whether it is one of them, or a copy or group mate of one.
-        confused: Whether still others are among these rows, which cannot be picked out.
+        trained: `[N]`; whether the row is a training row.
+        sought: `[N]`; whether it is a training row that was not chosen at random.
+        related: `[N]`; whether it is a training row, or a copy or group mate of one.
+        confused: Whether these rows include further training rows that cannot be picked out.
     """
 
     trained: np.ndarray
@@ -50,14 +51,14 @@ class Recognition(NamedTuple):
 
 
 class Traces(NamedTuple):
-    """What `N` rows say, for want of features that identify them."""
+    """What is known of `N` rows whose features are too few to identify them."""
 
     features: np.ndarray  # short hashes
     outcomes: np.ndarray  # hashes of the predicted class, and of the label if `Memory` has those
     confidence: np.ndarray
 
     def keys(self) -> Iterator[np.ndarray]:
-        """Ever coarser summaries, one of which survives the way that the table was saved again."""
+        """Ever coarser keys, so that one still matches after the table is saved with rounding."""
         for features, decimals in (self.features, 6), (self.features, 4), (0, 4), (0, 2):
             # The offset keeps a confidence such as 0.125 from rounding either way.
             digits = np.floor(self.confidence.astype(float) * 10**decimals + 0.4937)
@@ -65,14 +66,14 @@ class Traces(NamedTuple):
 
 
 class Memory(struct.PyTreeNode):
-    """Each array has one entry for each training row.
+    """A wrapper's record of its training rows. Each array has one entry for each of them.
 
     Attributes:
-        ids, groups, order: As in `Batch`.
+        ids, groups, order: The rows' hashed names, hashed groups and places in the random order.
         random: Whether the row was part of a random sample.
-        ruler, signatures: If the features identify a row.
-        traces: If they do not.
-        has_labels: Whether the traces hold labels, which they do only where they identify no row.
+        ruler, signatures: Present if the features identify a row.
+        traces: Present if they do not.
+        has_labels: Whether the traces include labels. They do only if no row can be singled out.
     """
 
     ids: np.ndarray
@@ -124,7 +125,7 @@ def remember(rows: Labelled) -> Memory:
 
 
 def _narrowed(ruler: Ruler, features: np.ndarray) -> Ruler:
-    """A ruler whose sketches leave most of a row unknown."""
+    """A ruler with so few axes that a row cannot be rebuilt from its sketch."""
     sample = features[:: len(features) // SAMPLE_ROWS + 1]
     scaled = fit_scaler(sample)(sample)
     # The participation ratio counts the directions in which the rows really vary.
@@ -151,13 +152,14 @@ def _short_hashes(rows: Labelled, bits: int) -> np.ndarray:
 
 
 class Pairing:
-    """Pairs training rows with new ones, step by step. Each step sees what the last ones left."""
+    """Matches training rows with a table's rows in steps, each on the rows still unmatched."""
 
     def __init__(self, memory: Memory, rows: Labelled) -> None:
         self._memory, self._labels = memory, rows.batch.labels
         self._unfound = np.ones(len(memory.ids), bool)
         self.trained, self.sought = np.zeros((2, rows.batch.size), bool)
-        # Of two equal rows, one in the uniform sample is the likelier to have been labelled since.
+        # Among equal rows, match those of the uniform sample last, since they are the likeliest to
+        # have been labelled after the fit.
         shuffle = np.random.default_rng(0).random(rows.batch.size)
         self._priority = (rows.batch.marks == Mark.UNIFORM) + shuffle
 
@@ -169,7 +171,7 @@ class Pairing:
         self._unfound &= ~np.isin(old, new[new > 0])
 
     def by_traces(self, traces: Traces) -> bool:
-        """Pair rows by their traces, and say whether that has accounted for all the overlap."""
+        """Match rows by their traces, and return whether that accounts for all the overlap."""
         assert self._memory.traces is not None
         levels = list(zip(self._memory.traces.keys(), traces.keys(), strict=True))
         if not all(self.by_keys(old, new, identifying=False) for old, new in levels):
@@ -182,7 +184,11 @@ class Pairing:
         return not (self.trained.any() and self._overlap(*levels[1]))
 
     def by_keys(self, old: np.ndarray, new: np.ndarray, *, identifying: bool) -> bool:
-        """If more keys match than chance explains, pair their rows. Fail if that is a guess."""
+        """Match rows by key, if more keys are shared than chance explains.
+
+        Returns `False` if the tables overlap but the matching would be a guess. `identifying` says
+        that rows with the same key are certainly copies.
+        """
         if not self._overlap(old[self._unfound], new):
             return True
         olds, news = np.flatnonzero(self._unfound), np.flatnonzero(~self.trained)
@@ -194,8 +200,8 @@ class Pairing:
         guesses = before[now > before].sum()
         if not (identifying or self._memory.has_labels or guesses <= 0.1 * len(self._unfound)):
             return False
-        # A canned input also has fresh occurrences, which must stay. So it gives up only its part
-        # of the share of training rows that seems to be present.
+        # A canned input also has fresh occurrences, which must not count as trained on. So each key
+        # matches at most its training count, times the share of training keys that are present.
         quotas = np.ceil(np.mean(now[before > 0] > 0) * before)
         found = first_of_each(new_kinds, quotas, self._priority[news])
         self.trained[news[found]] = True
@@ -204,12 +210,13 @@ class Pairing:
         return True
 
     def _overlap(self, old: np.ndarray, new: np.ndarray) -> bool:
+        """Whether the unmatched rows share more keys with `old` than chance explains."""
         new, labels = take((new, self._labels), ~self.trained)
         if not len(old) or not len(new):
             return False
         _, kinds, counts = count_kinds(old, new)
-        # A stratified split gives both sets the same labels by design. That fixes the count of
-        # each label's commonest kind, which therefore tells nothing.
+        # A stratified split gives both tables the same label counts by design. That nearly fixes
+        # the count of each label's commonest key, so those keys are no evidence of overlap.
         commonest = first_of_each(labels, np.ones(labels.max() + 1), -counts.sum(axis=0)[kinds])
         telling = np.ones(counts.shape[1], bool)
         telling[kinds[commonest]] = False

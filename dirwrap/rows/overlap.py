@@ -1,4 +1,4 @@
-"""Whether two sets of rows share rows, when equal rows may also be equal by chance."""
+"""Test whether two tables share rows, when rows may also be equal by chance."""
 
 import numpy as np
 
@@ -7,7 +7,10 @@ _SHUFFLES = 2000
 
 
 def count_kinds(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Number the distinct keys. Give those numbers for `old` and `new`, and `[2, kinds]` counts."""
+    """Number the distinct keys, or kinds, of two tables.
+
+    Returns the kind of each `old` row, the kind of each `new` row, and `[2, kinds]` counts.
+    """
     distinct, kinds = np.unique(np.r_[old, new], return_inverse=True)
     sides = np.split(kinds, [len(old)])
     counts = np.stack([np.bincount(side, minlength=len(distinct)) for side in sides])
@@ -15,10 +18,11 @@ def count_kinds(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def overlaps(counts: np.ndarray, telling: np.ndarray | bool = True) -> bool:
-    """Whether two sets' `[2, kinds]` counts agree more closely than independent samples' would.
+    """Whether two tables' `[2, kinds]` counts agree more closely than independent samples' would.
 
-    If the sets were independent, pooling their rows and dealing them out again would do as well at
-    putting equal rows on opposite sides. Only the kinds that are `telling` are looked at.
+    This is a permutation test. If the tables were independent, pooling their rows and dealing them
+    out again would put equal rows on opposite sides just as often. Only the kinds that the mask
+    `telling` selects are used.
     """
     old, new = counts
     if (old == new).all():

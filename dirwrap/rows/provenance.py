@@ -1,8 +1,9 @@
-"""Which labels are a random sample of their table.
+"""Work out which of a table's labels are a random sample of it.
 
-`next` gives each row a place in one fixed random order. The uniform sample is the start of that
-order, and every other choice works from its end. So the first half, the reserve, stays out of
-training whichever command comes first, and a sample that was left unfinished shows where it stops.
+`dirwrap next` gives each row a place in one fixed random order, and marks the rows that it chooses
+in the column `chosen_by`. The uniform sample is the start of that order, and every other choice
+works from its end. So the first half of the order, called the reserve, stays out of training
+whichever command comes first. The order also shows how far an unfinished sample is complete.
 """
 
 from typing import NamedTuple
@@ -18,22 +19,23 @@ ORDER_END = 10**11
 RESERVE_END = ORDER_END // 2
 
 _PLAIN_DIFFERENCE = 1e-4  # the chance that one test takes a random sample for a chosen one
-# Someone who labels only the easy rows also completes the first few, and those are all easy.
+# An unfinished sample must be complete for this many rows. Someone who labels only the easy rows
+# may complete the first few by chance, and those are then all easy.
 _SHORTEST_START = 30
 _ROWS_NAMED = 5
 
 
 class Provenance(NamedTuple):
-    """What each row's label can stand for. A row without a label stands for nothing.
+    """In what sense each of `N` labels is random. Every mask is false for an unlabelled row.
 
     Attributes:
-        random: `[N]`; whether it is part of a random sample of the table.
-        random_in_class: `[N]`; whether it is at least random among rows of its predicted class.
-        random_by_output: `[N]`; whether it is at least random among rows of its predicted class
-            and confidence. That is all that the assessment's posterior needs.
-        covering: `[N]`; whether it is part of a sample that could have held any row, though
-            perhaps not with an equal chance.
-        doubts: Why labels that were meant to be random are not, each with its remedy.
+        random: Whether the row is part of a random sample of the table.
+        random_in_class: Whether it is at least random among the rows of its predicted class.
+        random_by_output: Whether it is at least random among the rows of its predicted class and
+            confidence. That is all that `assess` needs.
+        covering: Whether it is part of a sample that could have held any row, though perhaps not
+            with an equal chance.
+        doubts: Messages on why labels that were meant to be random are not, each with its remedy.
     """
 
     random: np.ndarray
@@ -62,7 +64,7 @@ def complete_order(rng: np.random.Generator, order: np.ndarray, groups: np.ndarr
 
 
 def trace_labels(table: Batch) -> Provenance:
-    """Judge the labels of a whole table, whose output is in the user's classes."""
+    """Judge the labels of a whole table, whose output must already be in the user's classes."""
     labelled, marks = table.labels >= 0, table.marks
     everyone, compare = np.ones(table.size, bool), _Comparer(table)
     doubts: list[str] = []
@@ -73,7 +75,8 @@ def trace_labels(table: Batch) -> Provenance:
     covering = _finished(table, surveyed, turns, "accuracy", doubts)
 
     sought = labelled & np.isin(marks, (Mark.SEARCH, Mark.FOREIGN))
-    # Those rounds take the doubtful rows, and so leave a search the confident ones.
+    # Rounds for accuracy take the doubtful rows, and so leave the confident ones to a search. After
+    # such a round, compare a search's labelled rows only with the other rows that it marked.
     peers = sought | (marks == Mark.SEARCH) if surveyed.any() else everyone
     if compare.differ_within_classes(sought, peers):
         doubts.append(
@@ -83,7 +86,8 @@ def trace_labels(table: Batch) -> Provenance:
         sought = ~everyone
     random_in_class = sought & ~surveyed.any()
 
-    # Outside the reserve, `next` has taken rows that others could have labelled.
+    # Once `next` has chosen rows for a purpose, the rows left outside the reserve are not typical,
+    # so unmarked labels can be random only inside it.
     unmarked, placed = labelled & (marks == Mark.NONE), marks[table.order > 0]
     scope = in_reserve(table.order) if is_directed(placed).any() else everyone
     # A search takes random rows of a class, so what it leaves is still random within the class.
@@ -118,13 +122,16 @@ def trace_labels(table: Batch) -> Provenance:
 
 
 def _lost_rows(table: Batch) -> bool:
-    """Whether the table seems to be just the marked rows, which crowd the ends of the order."""
+    """Whether the table seems to have been cut down to its marked rows.
+
+    Those crowd the ends of the random order, whereas a whole table's places are uniform.
+    """
     directed = is_directed(table.marks) | (table.marks == Mark.FOREIGN)
     if not directed.any():
         return False
     if not table.order[directed].all():
         return bool((table.marks != Mark.NONE).all())
-    # Groups share a half of the order, but the places within a half are always independent.
+    # The rows of a group share one half of the order, but their places within it are independent.
     places = np.unique(table.order[table.order > 0] % RESERVE_END) / RESERVE_END
     furthest = np.abs(places - (np.arange(len(places)) + 0.5) / len(places)).max()
     return bool(special.kolmogorov(furthest * np.sqrt(len(places))) < _PLAIN_DIFFERENCE**2)
@@ -133,7 +140,10 @@ def _lost_rows(table: Batch) -> bool:
 def _finished(
     table: Batch, marked: np.ndarray, turns: np.ndarray, name: str, doubts: list[str]
 ) -> np.ndarray:
-    """The `marked` rows that come before the first without a label. Others add to the `doubts`."""
+    """The `marked` rows whose turn comes before that of the first marked row without a label.
+
+    If that leaves out any labelled row, a message is appended to `doubts`.
+    """
     missing = marked & (table.labels < 0)
     if not missing.any():
         return marked.copy()
@@ -152,13 +162,13 @@ def _finished(
 
 
 class _Comparer:
-    """Tests whether some rows of a table differ plainly from all its others."""
+    """Tests whether some rows of a table differ clearly from its other rows."""
 
     def __init__(self, table: Batch) -> None:
         self._table, self._output = table, table.output
 
     def differ_within_classes(self, chosen: np.ndarray, scope: np.ndarray) -> bool:
-        """In confidence, beside the rows in `scope` that have the same predicted class."""
+        """Whether `chosen` rows differ in confidence from others of their class in `scope`."""
         if self._output.confidence is None or chosen[scope].all() or not chosen[scope].any():
             return False
         rows = self._independent_rows(scope)
@@ -171,7 +181,7 @@ class _Comparer:
         return _drifts((chosen - shares)[np.argsort(ranks)])
 
     def differ_in_classes(self, chosen: np.ndarray, scope: np.ndarray) -> bool:
-        """In the predicted classes, among the rows in `scope`."""
+        """Whether `chosen` rows have other predicted classes than the rest of `scope`."""
         if chosen[scope].all() or not chosen[scope].any():
             return False
         rows = self._independent_rows(scope)
@@ -181,7 +191,8 @@ class _Comparer:
         )
         counts, share = np.bincount(classes[chosen], minlength=len(sizes)), chosen.mean()
         tails = np.r_[special.bdtr(counts, sizes, share), special.bdtrc(counts - 1, sizes, share)]
-        # With many classes no single one may stand out, though rare or doubtful ones are favoured.
+        # With many classes no single one may stand out, so also test for a trend towards rare
+        # classes or doubtful rows.
         trends = sizes[classes], self._output.confidence_or_one()[rows]
         return tails.min() < _PLAIN_DIFFERENCE / len(tails) or any(
             _drifts((chosen - share)[np.argsort(trend, kind="stable")]) for trend in trends

@@ -31,15 +31,15 @@ def test_the_gradient_in_the_hyperparameters_matches_autodiff():
     design = np.float32(np.c_[np.ones(6), generator.normal(size=(6, 2))])
     traits = hierarchy.Traits(0.5, design, np.float32(generator.uniform(0.5, 2, 6)), -3.0)
     evidence = hierarchy.Evidence(*np.float32([[9, 0, 30, 4, 1, 55], [1, 0, 8, 2, 7, 3]]))
-    population = np.float32([0.4, 0.6, -0.2, 0.9])
+    hyper = np.float32([0.4, 0.6, -0.2, 0.9])
 
-    def log_likelihood(population):
-        prior = hierarchy.class_prior(population, traits)
+    def log_likelihood(hyper):
+        prior = hierarchy.class_prior(hyper, traits)
         return jnp.logaddexp(*hierarchy._log_evidence(prior, evidence)).sum()
 
-    prior = hierarchy.class_prior(population, traits)
+    prior = hierarchy.class_prior(hyper, traits)
     by_hand = hierarchy._gradients(prior, evidence) @ hierarchy._jacobian(prior, traits)
-    np.testing.assert_allclose(by_hand, jax.jit(jax.grad(log_likelihood))(population), atol=1e-3)
+    np.testing.assert_allclose(by_hand, jax.jit(jax.grad(log_likelihood))(hyper), atol=1e-3)
 
 
 def test_the_hyperparameters_are_recovered():
@@ -49,7 +49,7 @@ def test_the_hyperparameters_are_recovered():
     strength = 3 / (mean * (1 - mean))
     right = generator.binomial(50, generator.beta(strength * mean, strength * (1 - mean)))
     traits = hierarchy.Traits(0.0, design, 1.0, hierarchy.outlier_log_odds(2000))
-    found = hierarchy.fit_population(traits, hierarchy.Evidence(right, 50 - right))
+    found = hierarchy.fit_hyperparameters(traits, hierarchy.Evidence(right, 50 - right))
     np.testing.assert_allclose(found, [1.2, 0.5, -0.3, np.log(3)], atol=0.1)
 
 
