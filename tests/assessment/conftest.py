@@ -31,3 +31,12 @@ def confidence(accuracy):
 @pytest.fixture(scope="session")
 def pool(make_pool, accuracy, confidence):
     return make_pool(accuracy, confidence)
+
+
+@pytest.fixture
+def folders(tmp_path, pool):
+    """The options that make an experiment read `pool`, and write beside it."""
+    (tmp_path / "predictions").mkdir()
+    fields = dict(zip(("predicted", "confidence", "labels"), pool, strict=True))
+    np.savez(tmp_path / "predictions" / "made_up_ji.npz", **fields)
+    return ["--data", str(tmp_path), "--out", str(tmp_path)]

@@ -1,56 +1,55 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import dirwrap
+from dirwrap.assessment.simulation import Simulation
+from experiments import labelling
 
 # One size for all simulations, so that each strategy compiles once.
-SIZE = {"budget": 1400, "num_runs": 200}
+SIZE = {"budget": 1200, "num_runs": 50}
+
+
+def simulate(pools, **options):
+    """Fifty runs on each of the pools, joined into one result."""
+    keys = jax.random.split(jax.random.key(0), len(pools))
+    parts = [
+        dirwrap.simulate_labelling(key, *pool, **SIZE, **options)
+        for key, pool in zip(keys, pools, strict=True)
+    ]
+    guesses, asked, success = zip(*parts, strict=True)
+    return Simulation(np.concatenate(guesses), np.concatenate(asked), np.mean(success, axis=0))
 
 
 def labels_needed(simulation):
+    """This is set by the unluckiest twentieth of the runs, so it takes many runs to measure."""
     assert simulation.success[-1] >= 0.95
     return np.flatnonzero(simulation.success < 0.95)[-1] + 2
 
 
 @pytest.fixture(scope="module")
 def thompson(pool):
-    return dirwrap.simulate_labelling(jax.random.key(0), *pool, **SIZE, strategy="thompson")
+    return simulate([pool] * 60, strategy="thompson")
 
 
-def test_auto_saves_labels_when_confidence_is_informative(key, pool, thompson):
-    auto = dirwrap.simulate_labelling(key, *pool, **SIZE)
-    np.testing.assert_array_equal(auto.success, np.mean(auto.guesses[..., 0] == 7, axis=0))
+def test_auto_saves_labels_when_confidence_is_informative(pool, thompson):
+    auto = simulate([pool] * 4)
+    np.testing.assert_allclose(auto.success, np.mean(auto.guesses[..., 0] == 7, axis=0))
     assert labels_needed(auto) <= 0.5 * labels_needed(thompson)
 
 
-def labels_needed_in_many_runs(pools, **options):
-    """The count is set by the unluckiest twentieth of the runs, so it takes many to measure."""
-    keys = jax.random.split(jax.random.key(0), len(pools))
-    runs = [
-        dirwrap.simulate_labelling(key, *pool, **SIZE, **options)
-        for key, pool in zip(keys, pools, strict=True)
-    ]
-    return labels_needed(runs[0]._replace(success=np.mean([one.success for one in runs], axis=0)))
-
-
-@pytest.fixture(scope="module")
-def needed_by_thompson(pool):
-    return labels_needed_in_many_runs([pool] * 5, strategy="thompson")
-
-
 @pytest.mark.parametrize("kind", ["constant", "shuffled", "highest for the worst"])
-def test_auto_survives_misleading_confidence(
-    make_pool, accuracy, confidence, needed_by_thompson, kind
-):
+def test_auto_survives_misleading_confidence(make_pool, accuracy, confidence, thompson, kind):
+    # The ratios are about 1.15, 1.35 and 1. Shuffles differ widely, so that kind needs many.
     misleading = {
-        "constant": np.full((5, 40), 0.9),
-        "shuffled": np.random.default_rng(0).permuted(np.tile(confidence, (5, 1)), axis=1),
-        "highest for the worst": [np.where(np.arange(40) == 7, 0.999, confidence)] * 5,
+        "constant": np.full((20, 40), 0.9),
+        "shuffled": np.random.default_rng(0).permuted(np.tile(confidence, (50, 1)), axis=1),
+        "highest for the worst": [np.where(np.arange(40) == 7, 0.999, confidence)] * 20,
     }
-    pools = [make_pool(accuracy, one) for one in misleading[kind]]
-    assert labels_needed_in_many_runs(pools) <= 1.5 * needed_by_thompson
+    auto = simulate([make_pool(accuracy, one) for one in misleading[kind]])
+    assert labels_needed(auto) <= 1.5 * labels_needed(thompson)
 
 
 def test_thompson_matches_the_poster_written_plainly(pool, thompson):
@@ -66,15 +65,25 @@ def test_thompson_matches_the_poster_written_plainly(pool, thompson):
     assert stats.mannwhitneyu(ours, counts.sum(axis=0)[:, 7]).pvalue > 0.01
 
 
-def test_a_run_sees_only_the_labels_that_it_asks_for(key, pool):
+def test_a_run_sees_only_the_labels_that_it_asks_for(pool):
     predicted, confidence, labels = pool
-    before = dirwrap.simulate_labelling(key, *pool, **SIZE)
+    before = simulate([pool] * 4)
     spoilt = np.where(predicted == 20, 0, labels)
-    after = dirwrap.simulate_labelling(key, predicted, confidence, spoilt, **SIZE)
+    after = simulate([(predicted, confidence, spoilt)] * 4)
     unseen = np.cumsum(before.asked == 20, axis=1) == 0
-    assert unseen.sum() > 10 * SIZE["num_runs"]
+    assert unseen.sum() > 10 * len(unseen)
     np.testing.assert_array_equal(before.guesses[unseen], after.guesses[unseen])
     assert np.all(after.guesses[:, -1] == 20)
+
+
+def test_the_experiment_writes_its_tables(tmp_path, folders):
+    """It is in this file so that it shares the compiled simulations."""
+    size = ["--runs", str(SIZE["num_runs"]), "--budget", str(SIZE["budget"])]
+    for table in "least_accurate", "auto":
+        labelling.main([*folders, "--only", table, *size])
+    assert pd.read_csv(tmp_path / "least_accurate.csv")["class"][0] == 7
+    (row,) = pd.read_csv(tmp_path / "auto.csv").itertuples()
+    assert row.auto < row.thompson
 
 
 @pytest.mark.parametrize(

@@ -6,27 +6,11 @@ import numpy as np
 import pytest
 
 from benchmarks import assessment
-from experiments import coverage, estimation, labelling
-
-
-@pytest.fixture
-def folders(tmp_path, pool):
-    (tmp_path / "predictions").mkdir()
-    fields = dict(zip(("predicted", "confidence", "labels"), pool, strict=True))
-    np.savez(tmp_path / "predictions" / "made_up_ji.npz", **fields)
-    return ["--data", str(tmp_path), "--out", str(tmp_path)]
+from experiments import coverage, estimation
 
 
 def read(path):
     return list(csv.DictReader(path.read_text().splitlines()))
-
-
-def test_labelling(tmp_path, folders):
-    for table in "least_accurate", "auto":
-        labelling.main([*folders, "--only", table, "--runs", "200", "--budget", "1400"])
-    assert read(tmp_path / "least_accurate.csv")[0]["class"] == "7"
-    (row,) = read(tmp_path / "auto.csv")
-    assert int(row["auto"]) < int(row["thompson"])
 
 
 def test_coverage(tmp_path, folders):
