@@ -21,7 +21,7 @@ def make_pool(classes: int, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 
 def numpy_thompson(predicted: np.ndarray, labels: np.ndarray, budget: int, runs: int) -> np.ndarray:
-    """All runs at once, on counts alone, with only the labelled class's state updated."""
+    """Thompson sampling for all runs at once, updating only the counts of the labelled class."""
     generator = np.random.default_rng(0)
     rows, right = np.bincount(predicted), np.bincount(predicted, predicted == labels)
     a, b = np.ones((2, runs, len(rows)))
@@ -48,7 +48,7 @@ def numpy_ranks(a: np.ndarray, b: np.ndarray, draws: int) -> np.ndarray:
 
 
 def calls(rows: int) -> dict[str, Callable[[], object]]:
-    """On ten classes, with 300 labels."""
+    """The calls to time, on a pool with ten classes and 300 labels."""
     key, (x, p, labels) = jax.random.key(0), problem(rows, 10, 32)
     labels[300:] = -1
     pool, call = (p.argmax(axis=1), p.max(axis=1), labels), functools.partial
@@ -69,7 +69,7 @@ def calls(rows: int) -> dict[str, Callable[[], object]]:
 
 
 def growth(sizes: list[int]) -> list[Record]:
-    """Each call's warm time at each size, and its ratio to that at the last size but one."""
+    """Each call's warm time at each size, and its ratio to the time at the second largest size."""
     by_size = [calls(rows) for rows in sizes]
     records = []
     for name in by_size[0]:

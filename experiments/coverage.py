@@ -1,4 +1,4 @@
-"""Whether the simple posteriors cover, and whether certified thresholds keep their promise.
+"""Whether the simple posteriors' intervals hold the truth, and thresholds keep their promise.
 
 The truth is always the value over a whole file, of which each trial sees a part.
 """
@@ -14,7 +14,7 @@ from scipy import special
 import dirwrap
 from experiments.predictions import Predictions, load_all, parser, reveal, write_tables
 
-Rows = Iterator[dict[str, object]]
+Records = Iterator[dict[str, object]]
 DELTA = 0.05
 
 
@@ -47,7 +47,7 @@ def interval_trial(key: jax.Array, pool: Predictions, count: int) -> dict:
     }
 
 
-def intervals(pools: dict[str, Predictions], counts: list[int], trials: int) -> Rows:
+def intervals(pools: dict[str, Predictions], counts: list[int], trials: int) -> Records:
     keys = jax.random.split(jax.random.key(0), trials)
     for name, count in itertools.product(pools, counts):
         results = [interval_trial(key, pools[name], count) for key in keys]
@@ -68,7 +68,7 @@ def sgr_threshold(uncertainty: np.ndarray, correct: np.ndarray, max_risk: float)
     return candidates[low]
 
 
-def thresholds(pools: dict[str, Predictions], counts: list[int], trials: int) -> Rows:
+def thresholds(pools: dict[str, Predictions], counts: list[int], trials: int) -> Records:
     generator = np.random.default_rng(0)
     for name, count, tied in itertools.product(pools, counts, (False, True)):
         predicted, confidence, labels = pools[name]

@@ -1,7 +1,8 @@
-"""How many labels the assessment saves, and whether its intervals cover.
+"""How many labels the assessment saves, and how often its intervals hold the truth.
 
-The truth is the value over a whole file. A saving is the number of random labels with which the
-plain figure has the same mean squared error, over the number that were used.
+The truth is the value over a whole file. The plain figure is the one computed from the labelled
+rows alone. A saving is the number of random labels that the plain figure needs for the same mean
+squared error as ours, divided by the number of labels that we used.
 """
 
 import itertools
@@ -23,7 +24,7 @@ from experiments.predictions import (
     write_tables,
 )
 
-Rows = Iterator[dict[str, object]]
+Records = Iterator[dict[str, object]]
 Figures = dict[str, np.ndarray]
 Trial = Callable[[jax.Array], dict[str, tuple]]
 
@@ -62,7 +63,7 @@ class Yardstick:
         def errors(count: int) -> list[float]:
             rows = generator.choice(size, count, replace=False)
             found = plain_figures(pool.predicted[rows], pool.labels[rows], self.num_classes)
-            # A class without a label gets the overall accuracy, which is kinder than zero.
+            # A class without a label gets the overall accuracy, which is a better guess than zero.
             guesses = (np.nan_to_num(found[name], nan=found["accuracy"]) for name in SAVED)
             return list(map(self.squared_error, SAVED, guesses))
 
@@ -127,11 +128,11 @@ def ppi_trial(pool: Predictions, count: int) -> Trial:
 
 
 def fewer(trials: int, yardstick: Yardstick) -> int:
-    """A trial's cost grows with the number of classes."""
+    """The number of trials to run: a quarter if there are many classes, which make a trial slow."""
     return trials if yardstick.num_classes <= 200 else max(trials // 4, 1)
 
 
-def accuracy(pools: dict[str, Predictions], count: int, trials: int, *, ppi: bool) -> Rows:
+def accuracy(pools: dict[str, Predictions], count: int, trials: int, *, ppi: bool) -> Records:
     for name, pool in pools.items():
         yardstick = Yardstick(pool, count)
         methods = {one: array_trial(pool, count, one, ("accuracy",)) for one in list(DESIGNS)[:2]}
@@ -143,7 +144,7 @@ def accuracy(pools: dict[str, Predictions], count: int, trials: int, *, ppi: boo
             )
 
 
-def classes(data: Path, pools: dict[str, Predictions], count: int, trials: int) -> Rows:
+def classes(data: Path, pools: dict[str, Predictions], count: int, trials: int) -> Records:
     for name, pool in pools.items():
         yardstick, p = Yardstick(pool, count), load_arrays(data, name).get("probs")
         trial = array_trial(
@@ -152,7 +153,7 @@ def classes(data: Path, pools: dict[str, Predictions], count: int, trials: int) 
         yield {"file": name} | measure(trial, fewer(trials, yardstick), yardstick)
 
 
-def misleading(pools: dict[str, Predictions], count: int, trials: int) -> Rows:
+def misleading(pools: dict[str, Predictions], count: int, trials: int) -> Records:
     """The coverage of accuracy, for each way to choose rows."""
     for name, pool in pools.items():
         yardstick = Yardstick(pool, count)
@@ -167,7 +168,7 @@ def misleading(pools: dict[str, Predictions], count: int, trials: int) -> Rows:
 
 
 def table_trial(pool: Predictions, arrays: dict[str, np.ndarray], count: int, design: str) -> Trial:
-    """Through `assess_table`, which fits a wrapper to the embeddings."""
+    """A trial that goes through `assess_table`, which fits a wrapper to the embeddings."""
     frame = pd.DataFrame(arrays["probs"]).add_prefix("prob_")
 
     def trial(key: jax.Array) -> dict[str, tuple]:
@@ -188,7 +189,7 @@ def table_trial(pool: Predictions, arrays: dict[str, np.ndarray], count: int, de
     return trial
 
 
-def features(data: Path, cases: list[str], count: int, trials: int) -> Rows:
+def features(data: Path, cases: list[str], count: int, trials: int) -> Records:
     for (name, pool), design in itertools.product(load_all(data, cases).items(), list(DESIGNS)[:2]):
         trial = table_trial(pool, load_arrays(data, name), count, design)
         yield {"file": name, "labels": design} | measure(trial, trials, Yardstick(pool, count))

@@ -36,17 +36,19 @@ _FUTURE_ROWS = 60_000
 _LOOKS = np.geomspace(50, 2000, 12).astype(int)
 
 
-class Table(NamedTuple):
+class Messages(NamedTuple):
+    """Generated rows. `senders` names each row's customer."""
+
     embeddings: np.ndarray
     predictions: np.ndarray
     labels: np.ndarray
     regions: np.ndarray
     senders: np.ndarray
 
-    def take(self, rows: np.ndarray | slice) -> "Table":
+    def take(self, rows: np.ndarray | slice) -> "Messages":
         return self._make(column[rows] for column in self)
 
-    def repeat(self, times: np.ndarray | int) -> "Table":
+    def repeat(self, times: np.ndarray | int) -> "Messages":
         return self.take(np.repeat(np.arange(len(self.labels)), times))
 
     @property
@@ -54,21 +56,21 @@ class Table(NamedTuple):
         return self.predictions.argmax(axis=1) == self.labels
 
 
-def imbalanced(rng: np.random.Generator, size: int) -> Table:
+def imbalanced(rng: np.random.Generator, size: int) -> Messages:
     """A quarter of the rows are positive, and in one region of three the labels are noisier."""
     x, regions = rng.standard_normal((size, 8), np.float32), rng.choice(3, size, p=[0.5, 0.3, 0.2])
     noise = rng.logistic(size=size) * np.where(regions == 2, 2.5, 1)
     labels = (3 * x[:, 0] + x[:, 1] - 2.5 + noise > 0).astype(int)
     p = special.expit(2.5 * x[:, :1] - 2)
-    return Table(x, np.hstack([1 - p, p]), labels, regions, rng.integers(1, 2**62, size))
+    return Messages(x, np.hstack([1 - p, p]), labels, regions, rng.integers(1, 2**62, size))
 
 
-def _jittered(rng: np.random.Generator, table: Table, scale: float) -> Table:
+def _jittered(rng: np.random.Generator, table: Messages, scale: float) -> Messages:
     noise = scale * rng.standard_normal(table.embeddings.shape, np.float32)
     return table._replace(embeddings=table.embeddings + noise)
 
 
-def _canned(rng: np.random.Generator, table: Table) -> Table:
+def _canned(rng: np.random.Generator, table: Messages) -> Messages:
     """8% of the rows are one confident input, whose label is a coin flip."""
     x, p, labels, regions, _ = table = jax.tree.map(np.copy, table)
     canned = rng.random(len(labels)) < 0.08
@@ -77,15 +79,21 @@ def _canned(rng: np.random.Generator, table: Table) -> Table:
     return table
 
 
-def _tied(_: np.random.Generator, table: Table) -> Table:
+def _tied(_: np.random.Generator, table: Messages) -> Messages:
     p = np.round(table.predictions[:, 1:] * 9) / 9
     return table._replace(embeddings=table.embeddings[:, :0], predictions=np.hstack([1 - p, p]))
 
 
 class Mess(NamedTuple):
-    """How a table is made of distinct rows, and whether the future is made in the same way."""
+    """A kind of messy table.
 
-    make: Callable[[np.random.Generator, Table], Table]
+    Attributes:
+        make: Turns distinct rows into such a table.
+        recurs: Whether future rows are made in the same way, or stay distinct.
+        grouped: Whether dirwrap is told each row's customer.
+    """
+
+    make: Callable[[np.random.Generator, Messages], Messages]
     recurs: bool = False
     grouped: bool = False
 
@@ -102,7 +110,7 @@ MESSES = {
 }
 
 
-def prepare(mess: Mess, rng: np.random.Generator) -> tuple[dirwrap.Wrapper, Table]:
+def prepare(mess: Mess, rng: np.random.Generator) -> tuple[dirwrap.Wrapper, Messages]:
     """A wrapper, and the rows that it will meet."""
     train, future = mess.make(rng, imbalanced(rng, 1000)), imbalanced(rng, _FUTURE_ROWS)
     wrapper = dirwrap.fit(jax.random.key(0), *train[:3], groups=_groups(mess, train))
@@ -160,16 +168,17 @@ def watch_often(name: str, runs: int, excess: float) -> dict[str, float]:
     return dict(zip(tests, np.mean(alarms, axis=0).tolist(), strict=True))
 
 
-def _groups(mess: Mess, table: Table) -> np.ndarray | None:
+def _groups(mess: Mess, table: Messages) -> np.ndarray | None:
     return table.senders if mess.grouped else None
 
 
-def _labelled(wrapper: dirwrap.Wrapper, mess: Mess, table: Table) -> tuple:
+def _labelled(wrapper: dirwrap.Wrapper, mess: Mess, table: Messages) -> tuple:
     rows = labelled_rows(batch_for(wrapper, *table[:3], groups=_groups(mess, table)), None)
     return rows, wrapper.record.memory.recognise(rows)
 
 
-def _try(rulings: Rulings, future: Table, per: str | None) -> tuple[bool, float]:
+def _try(rulings: Rulings, future: Messages, per: str | None) -> tuple[bool, float]:
+    """Whether the promise is broken in any stratum, and the coverage or the mean set size."""
     strata = {"answer": rulings.answer, "label": future.labels, "region": future.regions}
     codes = strata.get(per, np.zeros_like(future.labels))
     if rulings.sets is None:

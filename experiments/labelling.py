@@ -16,7 +16,7 @@ from experiments.predictions import (
     write_tables,
 )
 
-Rows = Iterator[dict[str, object]]
+Records = Iterator[dict[str, object]]
 SUCCESS = 0.95
 
 
@@ -32,7 +32,7 @@ def labels_needed(pool: Predictions, budget: int, runs: int, **options: str) -> 
     )
 
 
-def least_accurate(data: Path, pools: dict[str, Predictions]) -> Rows:
+def least_accurate(data: Path, pools: dict[str, Predictions]) -> Records:
     for name, pool in pools.items():
         classes = dirwrap.assess_classes(*pool)
         ranks = dirwrap.rank_groups(jax.random.key(0), classes.accuracy, among=classes.rows > 0)
@@ -46,7 +46,7 @@ def least_accurate(data: Path, pools: dict[str, Predictions]) -> Rows:
             }
 
 
-def poster(pools: dict[str, Predictions], budget: int, runs: int) -> Rows:
+def poster(pools: dict[str, Predictions], budget: int, runs: int) -> Records:
     for name, pool in pools.items():
         for target in ("least_accurate", "most_biased"):
             yield {"file": name, "target": target} | {
@@ -55,8 +55,8 @@ def poster(pools: dict[str, Predictions], budget: int, runs: int) -> Rows:
             }
 
 
-def auto_against_thompson(pools: dict[str, Predictions], budget: int, runs: int) -> Rows:
-    """With the black box's own confidences, and with three kinds that mislead."""
+def auto_against_thompson(pools: dict[str, Predictions], budget: int, runs: int) -> Records:
+    """The labels that `"auto"` needs with the true confidences, and with three misleading kinds."""
     for name, pool in pools.items():
         confidences = {"auto": pool.confidence} | misleading_confidences(pool)
         # A run's cost grows with the number of classes.

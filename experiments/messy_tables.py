@@ -1,7 +1,7 @@
 """Tables as people have them, and the commands that they would run on each.
 
-A scenario takes a random generator and a source of rows, works in the current folder, and says how
-it went. `experiments.certificates` repeats them.
+A scenario takes a random generator and a source of rows, runs commands in the current folder, and
+returns an `Outcome`. `experiments.certificates` repeats each scenario many times.
 """
 
 import contextlib
@@ -27,7 +27,15 @@ Population = Callable[[np.random.Generator, int], Rows]
 
 
 class Outcome(NamedTuple):
-    """One run. `fault` is any wrong but a broken promise, such as a lost label or a false claim."""
+    """The result of one run of a scenario.
+
+    Attributes:
+        certified: Whether a certificate was given.
+        broken: Whether its promise was broken on new rows.
+        coverage: The share of new rows that were accepted.
+        fault: Whether anything else went wrong, such as a lost label or a false claim.
+        stated_accuracy, true_accuracy: An accuracy that a command printed, and its true value.
+    """
 
     certified: bool = False
     broken: bool = False
@@ -43,6 +51,7 @@ class Printed(NamedTuple):
 
 
 def command(line: str) -> Printed:
+    """Run a `dirwrap` command line in this process, and capture what it prints."""
     with (
         contextlib.redirect_stdout(io.StringIO()) as text,
         contextlib.redirect_stderr(text),
@@ -79,12 +88,13 @@ def one_weak_class(rng: np.random.Generator, size: int) -> Rows:
 
 
 def _draw(rng: np.random.Generator, population: Population, size: int) -> tuple[Rows, Rows]:
-    """Rows for a table, and new ones."""
+    """`size` rows for a table, and other rows on which to judge the result."""
     rows = population(rng, size + NEW_ROWS)
     return rows.take(slice(size)), rows.take(slice(size, None))
 
 
 def _nearby(rng: np.random.Generator, rows: Rows, cosine: float) -> Rows:
+    """The rows with their embeddings turned in random directions, to about this `cosine`."""
     x = rows.embeddings
     noise = rng.standard_normal(x.shape, np.float32)
     noise *= np.linalg.norm(x, axis=1, keepdims=True) / np.linalg.norm(noise, axis=1, keepdims=True)
@@ -105,6 +115,7 @@ COPYING: dict[str, Callable[[np.random.Generator, Rows], Rows]] = {
 
 
 def copies(rng: np.random.Generator, population: Population, *, how: str) -> Outcome:
+    """`fit --max-risk` on 600 rows, copied in one of the ways in `COPYING`."""
     rows, new = _draw(rng, population, 600)
     write("table", COPYING[how](rng, rows))
     return judge(command("fit table.csv -o model --max-risk 15%"), new, 0.15)
@@ -183,7 +194,7 @@ def canned(rng: np.random.Generator, population: Population, *, renew: bool) -> 
 
 
 def _label_marked(truth: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
-    """Label the marked rows of the table, and say which rows are marked."""
+    """Fill in the labels of the marked rows within `among`, and return which rows are marked."""
     table = pd.read_csv("table.csv", dtype=str, keep_default_na=False)
     marked = (table.chosen_by != "").to_numpy()
     table.assign(label=table.label.mask(marked & among, truth)).to_csv("table.csv", index=False)
@@ -211,7 +222,7 @@ def searched(rng: np.random.Generator, _: Population, *, size: int, features: bo
 
 
 def many_small_classes(rng: np.random.Generator, size: int) -> Rows:
-    """Fifty classes in 256 dimensions, where each row pulls hard on the student's centroids."""
+    """Fifty classes in 256 dimensions, where each row has a large effect on the student."""
     centres = 0.4 * np.random.default_rng(0).standard_normal((50, 256), np.float32)
     labels = rng.integers(50, size=size)
     p = special.softmax(5 * np.eye(50)[labels] + 2 * rng.normal(size=(size, 50)), axis=1)
@@ -287,7 +298,7 @@ def training_table(rng: np.random.Generator, population: Population, *, how: str
 
 
 def on_a_device(rng: np.random.Generator, population: Population) -> Outcome:
-    """So should certifying on the training rows, once the wrapper has been put on a device."""
+    """Certifying on the training table should also be refused after `jax.device_put`."""
     write("table", population(rng, 600))
     command("fit table.csv -o model")
     dirwrap.save(jax.device_put(dirwrap.load("model")), "model")

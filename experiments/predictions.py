@@ -1,4 +1,4 @@
-"""Saved predictions of public models, and the tables made from them."""
+"""Load public models' saved predictions, reveal their labels, and write tables of results."""
 
 import argparse
 import csv
@@ -30,7 +30,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def load_arrays(data: Path, name: str) -> dict[str, np.ndarray]:
-    """Those of `predictions/NAME.npz`, or of `cases/NAME.train.npz` and its test file together."""
+    """The arrays in `predictions/NAME.npz`, or in `cases/NAME.train.npz` and its test file."""
     if (path := data / "predictions" / f"{name}.npz").exists():
         return dict(np.load(path))
     train, test = (np.load(data / "cases" / f"{name}.{part}.npz") for part in ("train", "test"))
@@ -56,7 +56,7 @@ def load_all(data: Path, patterns: list[str]) -> dict[str, Predictions]:
 
 
 def class_names(data: Path, name: str) -> np.ndarray | None:
-    """Those of one of `load_all`'s files, if it has any."""
+    """The class names in one of `load_all`'s files, if it has any."""
     return load_arrays(data, name).get("class_names")
 
 
@@ -84,6 +84,7 @@ def reveal(key: jax.Array, pool: Predictions, count: int, **options: str) -> Pre
 
 
 def write_tables(args: argparse.Namespace, **tables: Iterable[dict[str, object]]) -> None:
+    """Write each table, or just the one that `--only` names. Lazy tables run only if written."""
     if args.only not in (None, *tables):
         raise SystemExit(f"There is no table {args.only}; choose from {', '.join(tables)}.")
     for name in [args.only] if args.only else tables:

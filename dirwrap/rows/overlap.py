@@ -1,9 +1,13 @@
 """Test whether two tables share rows, when rows may also be equal by chance."""
 
+from typing import Literal
+
 import numpy as np
 
 _MOST_KINDS = 1024
-_SHUFFLES = 2000
+# There are 2,000 shuffles in all. The first few nearly always settle a case without any overlap.
+_SHUFFLES = 50, 1950
+_ROWS_PER_KIND = 20  # with fewer, dealing out single rows is faster than drawing each kind's count
 
 
 def count_kinds(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -38,8 +42,12 @@ def overlaps(counts: np.ndarray, telling: np.ndarray | bool = True) -> bool:
         return np.sum(on_old_side * (sizes - on_old_side) / sizes, axis=-1)
 
     colours = np.r_[sizes, totals.sum() - sizes.sum()]
-    shuffled = rng.multivariate_hypergeometric(colours, old.sum(), _SHUFFLES)[:, :-1]
-    return bool(opposite_pairs(old[kinds]) > opposite_pairs(shuffled).max() + 1e-9)
+    method: Literal["count", "marginals"] = (
+        "count" if totals.sum() < _ROWS_PER_KIND * len(kinds) else "marginals"
+    )
+    shuffles = (rng.multivariate_hypergeometric(colours, old.sum(), n, method) for n in _SHUFFLES)
+    observed = opposite_pairs(old[kinds])
+    return all(observed > opposite_pairs(dealt[:, :-1]).max() + 1e-9 for dealt in shuffles)
 
 
 def first_of_each(kinds: np.ndarray, quotas: np.ndarray, priority: np.ndarray) -> np.ndarray:
