@@ -80,3 +80,5 @@ from .wrapper.scoring import concentration as concentration
 from .wrapper.scoring import error_interval as error_interval
 from .wrapper.scoring import sample_scores as sample_scores
 from .wrapper.scoring import score as score
+
+__version__: str

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -13,12 +14,13 @@ from dirwrap._mesh import to_host
 T = TypeVar("T")
 
 _SIZES = (8, 64, 512, 2048)
-# In a piece of one array. Larger temporaries would leave the cache, and be mapped anew each time.
+# The most entries of one array in a chunk. Larger temporaries would not stay in the CPU's cache.
 _MOST_ENTRIES = 2**18
+_THREADS = 4
 
 
 def _chunks(tree: T) -> Iterator[T]:
-    """Cut NumPy arrays into pieces of one standard length, the last of them padded with zeros."""
+    """Cut NumPy arrays into chunks of one standard length, the last of them padded with zeros."""
     length = len(jax.tree.leaves(tree)[0])
     width = max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(tree))
     size = next((size for size in _SIZES if size >= length), _SIZES[-1])
@@ -36,9 +38,20 @@ def _chunks(tree: T) -> Iterator[T]:
 
 
 def map_rows(function: Callable[..., T], shared: Any, *arrays: Any) -> T:
-    """`function(shared, *arrays)`, for a function that treats each row alone."""
+    """`function(shared, *arrays)`, for a compiled function that treats each row by itself."""
     if not outside_trace():
         return function(shared, *arrays)
-    length = len(jax.tree.leaves(arrays)[0])
-    results = [to_host(function(shared, *chunk)) for chunk in _chunks(arrays)]
+
+    def run(chunk: tuple) -> T:
+        return to_host(function(shared, *chunk))
+
+    length, chunks = len(jax.tree.leaves(arrays)[0]), _chunks(arrays)
+    results = [run(next(chunks))]  # this compiles, which only one thread should do
+    # A chunk is too small for XLA to share well among cores, so threads take whole chunks. They
+    # would not see the caller's mesh or default device, which matter only with several devices.
+    if jax.device_count() == 1 and jax.default_backend() == "cpu":
+        with ThreadPoolExecutor(_THREADS) as threads:
+            results += threads.map(run, chunks)
+    else:
+        results += map(run, chunks)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:length], *results)

@@ -8,7 +8,6 @@ from jax import Array
 
 from dirwrap._checks import InputError, Progress
 from dirwrap.data import extras, feature_choice
-from dirwrap.data.reader import Reader
 from dirwrap.data.table import (
     Origin,
     TableLike,
@@ -32,9 +31,8 @@ from dirwrap.wrapper.model import Answer, MethodName, Wrapper
 from dirwrap.wrapper.scoring import inputs_for, score_inputs
 from dirwrap.wrapper.summarising import REFERENCE_ROWS, draw_rows, with_reference
 
-_SHARE_ROWS = 2000  # they measure a rejected share to about a point
-_FEWEST_SHARE_ROWS = 500
-_FEWEST_SUMMARY_ROWS = 10  # a tenth of fewer is no row
+_FEWEST_SHARE_ROWS = 500  # they measure a rejected share to within two points
+_FEWEST_SUMMARY_ROWS = 10  # the summary rejects a tenth of the rows, which must be at least one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +142,7 @@ def fit_table(
     reader = open_table(table, may_lack_labels=not needs_labels)
     num_classes = len(reader.schema.classes)
     check_count(reader, num_classes, "classes", MAX_FITTED_CLASSES)
-    # These come first, so that a fault in them costs no embedding and no fit.
+    # Read the costs and strata first, so that a fault in them is reported before the slow steps.
     (costs, review), strata = (
         read_costs(reader, table, cost, review_cost),
         extras.strata(reader, per),
@@ -157,7 +155,8 @@ def fit_table(
         other = other._replace(source=feature_choice.beside(other))
         outliers = other.gather(lambda piece: other.unlabelled(piece, progress))
 
-    # The division ignores the key: trying seeds until one certifies would void the promise.
+    # The split into training and certifying rows ignores the key, because trying seeds until one
+    # certifies would void the promise.
     rng = np.random.default_rng(0)
     trains, witnesses = set_aside(rng, rows, num_classes) if certifies else (may_train(rows), None)
     train = rows.among(trains)
@@ -193,7 +192,7 @@ def fit_table(
     result = Fit(wrapper, *counts, _summarise(wrapper), notes, certification=found)
     if reject is None:
         return result
-    uncertainty = _typical_uncertainty(wrapper, reader, whole, train, progress)
+    uncertainty = _typical_uncertainty(wrapper, whole, train, drawn, sample)
     wrapper = wrapper.with_threshold(fraction_threshold(uncertainty, reject))
     share = float(np.mean(uncertainty >= wrapper.threshold))
     ties = abs(share - reject) * len(uncertainty) > 1
@@ -204,13 +203,13 @@ def fit_table(
 
 
 def _typical_uncertainty(
-    wrapper: Wrapper,
-    reader: Reader,
-    whole: Batch,
-    train: Labelled,
-    progress: Progress,
+    wrapper: Wrapper, whole: Batch, train: Labelled, drawn: np.ndarray, sample: Batch
 ) -> np.ndarray:
-    """The uncertainties that a random sample of new rows would have."""
+    """The uncertainties that a random sample of new rows would have.
+
+    A labelled training row contributes its held-out score. `sample` holds the random rows that the
+    mask `drawn` picks from the `whole` table.
+    """
     held_out = wrapper.held_out.typical()
     positions, uncertainty = held_out.rows, held_out.uncertainty.copy()
     if (held_out.random.all() and len(positions) >= _FEWEST_SHARE_ROWS) or (
@@ -222,12 +221,12 @@ def _typical_uncertainty(
         # The labels are few or stand for only part of the table, and a share needs no labels.
         held_out, usable = wrapper.held_out, np.ones(whole.size, bool)
         usable[np.setdiff1d(train.positions, held_out.rows)] = False
-        chosen = usable & (np.random.default_rng(0).permutation(whole.size) < _SHARE_ROWS)
-        batch = reader.chosen(chosen, progress)
+        chosen, batch = usable & drawn, take(sample, usable[drawn])
         left_out = np.full(whole.size, np.nan, np.float32)
         left_out[held_out.rows] = np.where(held_out.tied, np.nan, held_out.uncertainty)
         unknown = np.isnan(uncertainty := left_out[chosen])
-    # New rows will fall into the same ties, whose real scores therefore count.
+    # Rows with no held-out score are scored as usual. So are rows whose inputs repeat, because new
+    # rows with those inputs will get exactly that score.
     if unknown.any():
         inputs = inputs_for(wrapper, take(batch, unknown))
         uncertainty[unknown] = score_inputs(wrapper.model, inputs).uncertainty

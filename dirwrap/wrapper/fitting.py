@@ -192,7 +192,7 @@ def fit_rows(
     inputs = batch_inputs(batch, class_map, num_classes, unmapped)
     examples = Examples(*inputs, batch.labels, batch.labels >= 0)
 
-    rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     usable = training_rows(rng, originals, groups, batch.labels)
     others = batch_inputs(unlabelled, class_map, num_classes, unmapped)
     trained = to_host(METHODS[method].train(rng, examples, usable, others, options))
@@ -201,6 +201,19 @@ def fit_rows(
     record = Record(label_counts, _held_out(rows, examples, trained), remember(rows))
     # On no particular device, the model can score on any.
     return Wrapper(jax.device_put(trained.model), record, class_map)
+
+
+def fit_default(
+    key: Array,
+    rows: Labelled,
+    unlabelled: Batch,
+    class_map: np.ndarray | None,
+    num_classes: int,
+    progress: Progress,
+) -> Wrapper:
+    """`fit_rows` with every default, for workflows that need a wrapper only along the way."""
+    options = read_options("auto", "prediction", None, progress=progress)
+    return fit_rows(key, rows, None, class_map, num_classes, "auto", options, unlabelled)
 
 
 def _held_out(rows: Labelled, examples: Examples, trained: Trained) -> HeldOut:

@@ -8,7 +8,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import struct
 from jax import Array
 
@@ -27,8 +26,6 @@ from dirwrap.wrapper.training import Options, Trained
 
 # The authors' settings.
 _EPOCHS, _BATCH_SIZE = 50, 256
-# One flat vector compiles and runs far faster than a dozen small ones.
-_OPTIMISER = optax.flatten(optax.adam(1e-3))
 _SCALER_ROWS = 16_384
 
 
@@ -93,6 +90,13 @@ def train(
     return Trained(model, held, scores, np.zeros(len(held), bool))
 
 
+def _optimiser() -> Any:
+    import optax  # only training needs it, and it would slow the start of every command
+
+    # One flat vector of parameters compiles and runs far faster than a dozen small ones.
+    return optax.flatten(optax.adam(1e-3))
+
+
 def _epochs(
     rng: np.random.Generator, model: PaperModel, examples: Examples, options: Options
 ) -> Iterator[PaperModel]:
@@ -124,22 +128,22 @@ def _mean_loss(
 
 
 @wide_jit()
-def _start(seed: Any, model: PaperModel, x: Array) -> tuple[Array, PaperModel, optax.OptState]:
+def _start(seed: Any, model: PaperModel, x: Array) -> tuple[Array, PaperModel, Any]:
     key, init_key = jax.random.split(jax.random.key(seed))
     params = Network().init(init_key, x)["params"]
-    return key, model.replace(params=params), _OPTIMISER.init(params)
+    return key, model.replace(params=params), _optimiser().init(params)
 
 
 @wide_jit("num_samples", "penalty")
 def _epoch(
     key: Array,
     model: PaperModel,
-    state: optax.OptState,
+    state: Any,
     examples: Examples,
     batches: Any,
     num_samples: int | None,
     penalty: float,
-) -> tuple[Array, PaperModel, optax.OptState]:
+) -> tuple[Array, PaperModel, Any]:
     def loss(params: Any, key: Array, rows: Array) -> Array:
         batch = split_rows(jax.tree.map(lambda x: x[rows], examples))
         return _mean_loss(key, model.replace(params=params), batch, num_samples, penalty)
@@ -149,8 +153,8 @@ def _epoch(
         key, draw_key = jax.random.split(key)
         gradient = jax.grad(loss)(params, draw_key, rows)
         with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to an integer's power
-            updates, state = _OPTIMISER.update(gradient, state, params)
-        return (key, optax.apply_updates(params, updates), state), None
+            updates, state = _optimiser().update(gradient, state, params)
+        return (key, jax.tree.map(jnp.add, params, updates), state), None
 
     (key, params, state), _ = jax.lax.scan(step, (key, model.params, state), batches)
     return key, model.replace(params=params), state

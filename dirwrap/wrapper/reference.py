@@ -74,11 +74,6 @@ def noise_of_mean(deviations: np.ndarray, units: np.ndarray) -> np.ndarray:
     return sums.T @ sums / size**2
 
 
-def effective_size(units: np.ndarray) -> float:
-    """Kish's number of independent rows, if the rows of each of the `units` are all alike."""
-    return len(units) ** 2 / max(np.square(np.unique(units, return_counts=True)[1]).sum(), 1)
-
-
 def trusting(q: np.ndarray, predicted: np.ndarray, trust: float) -> np.ndarray:
     """`[N, C]` probabilities, with the odds of the black box's answer multiplied by `trust`."""
     q = q * np.where(np.arange(q.shape[1]) == predicted[:, None], np.float32(trust), 1)

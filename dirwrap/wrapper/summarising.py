@@ -3,12 +3,14 @@
 import dataclasses
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from dirwrap.rows.batch import Batch, take
 from dirwrap.rows.class_map import map_output
 from dirwrap.rows.copies import find_copies, first_equal, hash_rows, linked
 from dirwrap.rows.labelled import Labelled
+from dirwrap.rows.sizes import effective_size
 from dirwrap.wrapper.gauges import fit_gauges, rescaled, whitening
 from dirwrap.wrapper.model import Wrapper
 from dirwrap.wrapper.reference import (
@@ -16,7 +18,6 @@ from dirwrap.wrapper.reference import (
     Reference,
     by_aspect,
     chance_of,
-    effective_size,
     noise_of_mean,
     trusting,
 )
@@ -81,7 +82,7 @@ def measure_trust(chances: np.ndarray, correct: np.ndarray) -> float:
     target = special.expit(logits).sum() + gap - variance / gap
     target = np.clip(target, 0.25, len(logits) - 0.25)
     return float(
-        np.exp(optimize.brentq(lambda s: special.expit(logits + s).sum() - target, -40, 40))
+        np.exp(scipy.optimize.brentq(lambda s: special.expit(logits + s).sum() - target, -40, 40))
     )
 
 

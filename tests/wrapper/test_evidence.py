@@ -6,9 +6,9 @@ import pytest
 from scipy import special
 
 import dirwrap
-from dirwrap.wrapper.auto.kernel import fit_kernel
-from dirwrap.wrapper.auto.teaching import plan_labels
+from dirwrap.wrapper.auto.teaching import pick_greedily, plan_labels
 from dirwrap.wrapper.dirichlet import Layer, plain_summary
+from dirwrap.wrapper.inputs import Inputs
 from tests.problems import clusters, hide
 
 pytestmark = pytest.mark.filterwarnings("ignore::dirwrap.UnlabelledClassWarning")
@@ -75,21 +75,31 @@ def test_the_interval_holds_its_share_of_the_draws(wrappers):
         dirwrap.error_interval(scores, 90)
 
 
-def test_the_plan_matches_refitting_the_process_for_each_candidate():
-    x = np.float32(np.random.default_rng(0).normal(size=(60, 4)) / 2)
-    kernel, errors = fit_kernel(x, 2), np.linspace(0.05, 0.5, 50, dtype="f4")
-    worth, features = errors * (1 - errors) + 1e-3, kernel(x).astype(float)
+def test_the_picks_match_refitting_the_process_for_each_candidate():
+    rows = np.float32(np.random.default_rng(0).normal(size=(50, 12)) / 2)
+    weights = np.linspace(0.2, 0.5, 50, dtype="f4")
 
     def variances(labelled):
-        precision = kernel.precision() + features[labelled].T @ features[labelled]
-        return np.einsum("nf,fn->n", features, np.linalg.solve(precision, features.T))[10:]
+        precision = np.eye(12) + rows[labelled].T @ rows[labelled]
+        return np.einsum("nf,fn->n", rows, np.linalg.solve(precision, rows.T))
 
     def gain(labelled, row):
-        fall = variances(labelled) - variances([*labelled, row + 10])
-        return worth[row] * np.delete(np.sqrt(worth) * fall, row).sum()
+        fall = variances(labelled) - variances([*labelled, row])
+        return weights[row] * np.delete(weights * fall, row).sum()
 
-    labelled = list(range(10))
-    for pick in plan_labels(kernel, x[:10], x[10:], errors, 8):
-        free = [row for row in range(50) if row + 10 not in labelled]
+    labelled = []
+    for pick in pick_greedily(rows, weights, 8):
+        free = [row for row in range(50) if row not in labelled]
         assert pick == max(free, key=lambda row: gain(labelled, row))
-        labelled.append(pick + 10)
+        labelled.append(pick)
+
+
+def test_the_plan_avoids_the_rows_already_asked_for(wrappers):
+    def inputs(rows):
+        x, p = TEST[0][rows], TEST[1][rows]
+        return Inputs(x, p, p[:, :0], p.argmax(axis=1))
+
+    model, covered = jax.device_get(wrappers[0].model), TEST[2] < 5
+    asked = inputs(500 + np.flatnonzero(covered[500:]))
+    picks = plan_labels(model, asked, inputs(np.arange(500)), 40)
+    assert covered[picks].mean() < 0.25

@@ -19,7 +19,9 @@ def test_outliers_are_rejected_first(method):
 
     train = blind_spot(2000, classes=2) if method == "auto" else calibrated(2000, classes=2)
     test = (blind_spot if method == "auto" else calibrated)(1900, classes=2, seed=1)
-    wrapper = dirwrap.fit(KEY, *train, ood=outliers(200, 2), method=method, num_samples=None)
+    # The paper's network needs more examples before its least sure outlier is clear of the rest.
+    known = outliers(200 if method == "auto" else 1000, 2)
+    wrapper = dirwrap.fit(KEY, *train, ood=known, method=method, num_samples=None)
     inside = dirwrap.score(wrapper, *test[:2]).uncertainty
     outside = dirwrap.score(wrapper, *outliers(100, 3)).uncertainty
     assert outside.min() >= np.quantile(np.r_[inside, outside], 0.9)

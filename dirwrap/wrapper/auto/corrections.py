@@ -1,7 +1,9 @@
-"""What labels teach: regressions of the errors that remain, each of which shrinks to nothing.
+"""The corrections: what labels teach about the errors that remain after calibration.
 
-A Gaussian process on the embedding, and a table by the black box's class, each estimate how far
-the true class is from the calibrated probabilities `q`, and how far `q` overrates that class.
+There are two ridge regressions. The "process" is a Gaussian process on the embedding, and the
+"table" has one entry for each class that the black box can answer. Each estimates two things: the
+one-hot label minus the calibrated probabilities `q`, and that residual at the black box's answer
+alone, which finds the regions where it guesses. Where labels show nothing, both shrink to 0.
 """
 
 import functools
@@ -15,13 +17,16 @@ from dirwrap.wrapper.auto.kernel import Kernel
 from dirwrap.wrapper.auto.ridge import Features, Fold, Moments, Ridge, categories
 
 _AXES = 128
-# With few classes, the process also learns the label from nothing, which can undo a student that
-# is misled. With many, the labels of each are too few for that to repay the time.
+# With few classes, the process also predicts the label directly, which can overrule a student that
+# was misled. With many classes, each has too few labels for that to be worth the time.
 _FEW_CLASSES = 64
 
 
 def prior_weights(num_classes: int) -> np.ndarray:
-    """For each of `as_logits`. The first two make one Newton step, and labels turn on the rest."""
+    """The head's weight for each result of `as_logits`, before labels move it.
+
+    The first two are forms of the same correction, and together make one Newton step.
+    """
     return np.array([0.5, 0.25] + [0] * (3 + (num_classes <= _FEW_CLASSES)), np.float32)
 
 
@@ -38,13 +43,13 @@ class Corrections(NamedTuple):
     """The fitted regressions. Their columns are those of `_targets`.
 
     Attributes:
-        weights: Of the kernel's features.
+        weights: The process's, on the kernel's features.
         table: It has a row for each of the black box's classes.
         noise: The variance of a label round `q`, summed over the classes.
         spectrum, penalty: They give the process's variance.
         missed: The part of a usual row's prior variance that the features miss. No number of
             labels would explain it, so it counts as noise.
-        table_variances: `[C]`.
+        table_variances: `[C]`; the posterior variance of each row of the table.
     """
 
     weights: Matrix
@@ -59,11 +64,11 @@ class Corrections(NamedTuple):
         self, kernel: Kernel, x: Matrix, top: Matrix, q: Matrix
     ) -> tuple[tuple[Matrix, ...], Vector]:
         """The corrections to the logits, and their variance as a share of one label's."""
-        features, first = kernel(x), _class_numbers(top)
+        features, answers = kernel(x), _class_numbers(top)
         along, squares = features @ self.spectrum.axes, kernel.variance(x) - self.missed
         variance = self.spectrum.leverage(along, squares, self.penalty)
-        logits = as_logits(features @ self.weights, self.table[first], top, q, self.noise)
-        return logits, variance + self.table_variances[first]
+        logits = as_logits(features @ self.weights, self.table[answers], top, q, self.noise)
+        return logits, variance + self.table_variances[answers]
 
 
 def as_logits(
@@ -73,8 +78,8 @@ def as_logits(
     xp, (classes, doubt, labels) = q.__array_namespace__(), _targets(q.shape[1])
 
     def logarithm(probability: Matrix) -> Matrix:
-        # A least-squares probability can be negative. arcsinh is a logarithm that goes through 0.
-        # Written out, it is twice as fast, and its rounding near 0 does not matter here.
+        # A least-squares probability can be negative, so this is arcsinh, which acts as a logarithm
+        # but passes through 0. Written out it is twice as fast, and its rounding does no harm.
         scaled = 1.5 * q.shape[1] * probability
         return xp.copysign(xp.log(abs(scaled) + xp.sqrt(scaled**2 + 1)), scaled)
 
@@ -101,7 +106,7 @@ def fit_corrections(
         kernel: The process's features.
         sample: Some of the rows, in random order.
         sample_folds: The fold that is left out with each of them, or -1 for the row alone.
-        pieces: All rows, a few at a time, each piece after its fold.
+        pieces: All labelled rows, a few at a time, as pairs of a fold and its rows.
     """
     by_fold: dict[int, list[Moments]] = {}
     for fold, rows in pieces:
@@ -144,7 +149,7 @@ def _class_numbers(top: Matrix) -> Vector:
 
 
 def _targets(num_classes: int) -> tuple[slice, slice, slice]:
-    """The columns of the label minus `q`, of that at the black box's class, and of the label."""
+    """Which target columns hold the residuals, the residual at the answer, and the label itself."""
     return slice(num_classes), slice(num_classes, num_classes + 1), slice(num_classes + 1, None)
 
 
@@ -164,6 +169,7 @@ def _problems(kernel: Kernel, rows: Rows) -> list[tuple[Features, np.ndarray]]:
 def _spectrum(process: Ridge, num_rows: int) -> Spectrum:
     eigenvalues, basis = process.eigenvalues[::-1], process.basis[:, ::-1]
     rank = Spectrum.rank(_AXES, num_rows)
-    # What the axes miss of a row lies mostly along the largest of the other directions.
+    # The part of a row that the kept axes miss lies mostly along the next largest ones, so the
+    # other eigenvalues are averaged with weights equal to themselves.
     others = eigenvalues[rank:]
     return Spectrum(basis[:, :rank], eigenvalues[:rank], others @ others / (others.sum() + 1e-9))

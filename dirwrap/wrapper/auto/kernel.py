@@ -3,23 +3,23 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from dirwrap.wrapper.auto.arithmetic import Matrix, Spectrum, Vector, nearest, squared_lengths
 
 _MOST_LANDMARKS = 1024
-_MOST_WEIGHTS = 2**18  # landmarks times classes, which is what scoring a row costs
+_MOST_WEIGHTS = 2**18  # limits landmarks times classes, which is the cost of scoring a row
 _LANDMARKS_PER_FEATURE = 32  # a few features need few landmarks
-_ROWS_PER_LANDMARK = 5  # a landmark is the mean of this many neighbours, and so is no one's row
-# The three kernels' variances on a usual row, and the radial one's `exp(-_DECAY·distance²)`. Two
-# unrelated rows are then 5% alike, and close paraphrases about half.
+_ROWS_PER_LANDMARK = 5  # a landmark is the mean of this many neighbours, so it reveals no row
+# The three kernels' variances on a usual row. The radial kernel is `exp(-_DECAY·distance²)`, by
+# which two unrelated rows are 5% alike, and close paraphrases about 50%.
 _CONSTANT, _LINEAR, _RADIAL = 0.1, 0.25, 1.0
 _DECAY = 1.5
-_JITTER = 1e-2  # keeps float32's rounding from passing for a difference between two landmarks
+_JITTER = 1e-2  # without it, rounding would look like a real difference between close landmarks
 
 
 class Kernel(NamedTuple):
-    """Nyström's approximation, for rows with a mean squared length of 1."""
+    """Nyström's approximation: the radial kernel is known by its values at a few landmarks."""
 
     landmarks: Matrix
 
@@ -29,17 +29,18 @@ class Kernel(NamedTuple):
         return xp.hstack([xp.ones((x.shape[0], 1), x.dtype), x, self._similarities(x)])
 
     def variance(self, x: Matrix) -> Vector:
-        """The prior variance at each row, of which the features miss a part far from landmarks."""
+        """The exact prior variance at each row. Far from the landmarks, the features give less."""
         return _CONSTANT + _LINEAR * squared_lengths(x) + _RADIAL * (len(self.landmarks) > 0)
 
     def precision(self) -> np.ndarray:
-        """That of the features' weights under the prior."""
+        """The inverse covariance of the prior on the features' weights."""
         count, width = self.landmarks.shape
         radial = (self._similarities(self.landmarks) + _JITTER * np.eye(count)) / _RADIAL
-        return linalg.block_diag(1 / _CONSTANT, np.eye(width) / _LINEAR, radial)
+        return scipy.linalg.block_diag(1 / _CONSTANT, np.eye(width) / _LINEAR, radial)
 
     def _similarities(self, x: Matrix) -> Matrix:
-        # As one product. Given the squares as separate terms, XLA recomputes them for every tile.
+        # The squared distances are written as one matrix product. If the squared lengths were
+        # separate terms, XLA would compute them again for every tile of the result.
         xp, landmarks = x.__array_namespace__(), self.landmarks
         left = xp.column_stack([x, squared_lengths(x), xp.ones(x.shape[0], x.dtype)])
         ones = xp.ones(len(landmarks), x.dtype)

@@ -9,11 +9,12 @@ from jax import Array
 from dirwrap.rows.scaling import Scaler
 from dirwrap.sampling.api import DirichletScores
 from dirwrap.wrapper.auto.arithmetic import Matrix, Scalar, Vector, softmax
+from dirwrap.wrapper.auto.centroids import Centroids
 from dirwrap.wrapper.auto.corrections import Corrections
 from dirwrap.wrapper.auto.head import Head, Opinions, read_opinions
 from dirwrap.wrapper.auto.kernel import Kernel
 from dirwrap.wrapper.auto.outliers import Detector, Signs, flatten
-from dirwrap.wrapper.auto.student import Student
+from dirwrap.wrapper.auto.student import Reading, Student
 from dirwrap.wrapper.dirichlet import Layer, plain_summary
 from dirwrap.wrapper.model import MethodName, Model
 
@@ -27,19 +28,22 @@ class AutoModel(Model):
     """`Dirichlet(β·q)`, where `q` is the wrapper's own probabilities and β their evidence.
 
     Attributes:
-        student: What all rows teach.
-        kernel: The features of the corrections and of the detector.
-        edges: They cut the black box's confidence into segments.
-        calibration: Combines the black box with the student.
-        corrections: What labels teach beyond that, if there were any.
-        head: Combines all three.
-        shared_variance: Of the heads, on a usual row, as a share of one label's variance.
-        detector: If it was fitted with outliers.
+        student: What the rows teach without their labels.
+        centroids: The mean row of each class, which gives a second opinion.
+        kernel: The features that the corrections and the outlier detector regress on.
+        edges: They cut the black box's confidence into segments, for calibration.
+        calibration: Combines the black box with the student. The corrections start from this.
+        head: Combines the black box, the student, the corrections and the centroids into `q`.
+        shared_variance: The variance that the head's weights leave in a usual row's `q`, as a
+            share of one label's variance.
+        corrections: What labels teach beyond the calibration, if there were any labels.
+        detector: The chance that a row is an outlier, if the model was fitted with outliers.
     """
 
     method: ClassVar[MethodName] = "auto"
 
     student: Student
+    centroids: Centroids
     kernel: Kernel
     edges: Vector
     calibration: Head
@@ -50,34 +54,38 @@ class AutoModel(Model):
 
     def __call__(self, features: Array, p: Array, unmapped: Array) -> Layer:
         x = self.embed(features)
-        opinions, novelty = self.read(x, p)
+        opinions, reading = self.read(x, p)
         q, variance = self.probabilities(x, opinions)
         # A probability that rests on `n` labels has `1/n` of one label's variance.
-        beta = 1 / (variance + novelty * self.shared_variance)
+        beta = 1 / (variance + reading.novelty * self.shared_variance)
         if self.detector is None:
             return Layer(beta, q)
-        outputs = jnp.hstack([p, unmapped])
-        logit = self.detector(Signs(self.kernel(x), outputs, novelty, opinions.student))
+        logit = self.detector(Signs(self.kernel(x), jnp.hstack([p, unmapped]), reading))
         return Layer(beta, flatten(q, logit), outlier_logit=logit)
 
     def summarise(self, layer: Layer) -> DirichletScores:
         return plain_summary(layer)
 
     def embed(self, features: Matrix) -> Matrix:
+        """The user's features, in the units `x` that the model's parts expect."""
         return unit_rows(self.scaler, features)
 
-    def read(self, x: Matrix, p: Matrix) -> tuple[Opinions, Vector]:
-        """The rows' opinions and novelty, neither of which depends on any label."""
-        logits, novelty = self.student(x, p)
-        return read_opinions(self.edges, p, logits), novelty
+    def read(self, x: Matrix, p: Matrix) -> tuple[Opinions, Reading]:
+        """The opinions that the head combines, and all that the student says of the rows."""
+        reading = self.student(x, p)
+        projections = self.centroids(x, reading.memberships)
+        return read_opinions(self.edges, p, reading.logits, projections), reading
+
+    def calibrated(self, opinions: Opinions) -> Matrix:
+        """The probabilities whose remaining errors the corrections estimate."""
+        return softmax(self.calibration.logits(opinions))
 
     def probabilities(self, x: Matrix, opinions: Opinions) -> tuple[Matrix, Vector]:
-        """`q` for rows in distribution, and the variance of the corrections in it."""
-        q = softmax(self.calibration(opinions))
+        """`q` for rows that are not outliers, and the variance that the corrections leave in it."""
         if self.corrections is None:
-            return q, 0.0
-        logits, variance = self.corrections(self.kernel, x, opinions.top, q)
-        return softmax(self.head(opinions, logits)), variance
+            return self.head(opinions), 0.0
+        logits, variance = self.corrections(self.kernel, x, opinions.top, self.calibrated(opinions))
+        return self.head(opinions, logits), variance
 
     @property
     def num_unmapped(self) -> int:

@@ -6,39 +6,40 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from dirwrap.wrapper.auto.arithmetic import Matrix, Scalar, Vector
-from dirwrap.wrapper.auto.head import most_probable
+from dirwrap.wrapper.auto.optimising import most_probable
 from dirwrap.wrapper.auto.ridge import Fold, Moments, Ridge
+from dirwrap.wrapper.auto.student import Reading
 from dirwrap.wrapper.layer import wrapper_loss
 
-_DEVIATION = 4.0  # of each weight's prior: any one sign may decide a row
+_DEVIATION = 4.0  # the prior on each weight is this wide, so that any one sign can decide a row
 
 
 class Signs(NamedTuple):
     """What `N` rows show of being outliers.
 
     Attributes:
-        features: The kernel's.
+        features: The kernel's features.
         outputs: The black box's probabilities, after and before any class map.
-        novelty, student: As `Student` gives them. New outliers may not resemble the known ones,
-            but they are novel, and resemble no class.
+        reading: The student's. A new kind of outlier may not resemble the known ones, but it is
+            still novel, and resembles no class.
     """
 
     features: Matrix
     outputs: Matrix
-    novelty: Vector
-    student: Matrix
+    reading: Reading
 
     def regressors(self) -> tuple[Matrix, Matrix]:
+        """The inputs of the two ridge regressions, which estimate whether a row is an inlier."""
         return self.features, self.outputs**0.5
 
     def votes(self, inlier_estimates: list[Vector]) -> Matrix:
-        xp = self.novelty.__array_namespace__()
-        votes = [1 - 2 * estimate for estimate in inlier_estimates]
-        return xp.column_stack([*votes, xp.log(self.novelty), -self.student.max(axis=1)])
+        """The `[N, 4]` inputs of the logistic regression. Each is higher for an outlier."""
+        logits, _, novelty = self.reading
+        xp, votes = novelty.__array_namespace__(), [1 - 2 * one for one in inlier_estimates]
+        return xp.column_stack([*votes, xp.log(novelty), -logits.max(axis=1)])
 
 
 class Detector(NamedTuple):
@@ -57,24 +58,28 @@ class Detector(NamedTuple):
 
 
 def flatten(q: Array, outlier_logit: Array) -> Array:
-    """Make an outlier's probabilities uniform, as the KL term asks."""
+    """Make an outlier's probabilities uniform, as the paper's KL term asks."""
     chance = jax.nn.sigmoid(outlier_logit)[:, None]
     return jax.nn.sigmoid(-outlier_logit)[:, None] * q + chance / q.shape[1]
 
 
 def fit_detector(
-    signs: Signs, q: np.ndarray, inside: np.ndarray, folds: np.ndarray, precision: np.ndarray
+    signs: Signs,
+    q: np.ndarray,
+    in_distribution: np.ndarray,
+    folds: np.ndarray,
+    precision: np.ndarray,
 ) -> tuple[Detector, np.ndarray]:
     """Fit to rows in random order, and give their logits as if each had been left out.
 
     Args:
         signs, q: The rows' signs and class probabilities.
-        inside: Whether each is in distribution.
+        in_distribution: False for the known outliers.
         folds: The fold that is left out with each, or -1 for the row alone.
-        precision: The kernel's.
+        precision: Of the prior on the weights of the kernel's features.
     """
-    # Far from every landmark the radial kernel says 0, which must mean an outlier.
-    targets = inside[:, None].astype(np.float32)
+    # Far from every landmark the radial kernel predicts 0, so 0 is the target for an outlier.
+    targets = in_distribution[:, None].astype(np.float32)
     members = [np.flatnonzero(folds == fold) for fold in np.unique(folds[folds >= 0])]
     fits = []
     for features, prior in zip(signs.regressors(), (precision, None), strict=True):
@@ -85,14 +90,14 @@ def fit_detector(
     centre = votes.mean(axis=0)
     start = np.zeros(votes.shape[1], np.float32), np.float32(0)
     lowest = start[0], np.float32(-math.inf)
-    rows = _DEVIATION * (votes - centre), q, inside
-    weights, bias = (_DEVIATION * x for x in most_probable(_misfits, start, lowest, None, rows))
+    rows = _DEVIATION * (votes - centre), q, in_distribution
+    weights, bias = (_DEVIATION * x for x in most_probable(_losses, start, lowest, None, rows))
     detector = Detector(*(fit.weights[:, 0] for fit in fits), weights, bias - centre @ weights)  # type: ignore[call-arg]
     return detector, votes @ detector.weights + detector.bias
 
 
-def _misfits(
-    parameters: tuple[Array, Array], _: None, votes: Array, q: Array, inside: Array
+def _losses(
+    parameters: tuple[Array, Array], _: None, votes: Array, q: Array, in_distribution: Array
 ) -> Array:
     """The cross-entropy of the detector, plus the paper's KL term on the outliers."""
     logits = votes @ parameters[0] + _DEVIATION * parameters[1]
@@ -101,10 +106,11 @@ def _misfits(
         jnp.ones_like(logits),
         flatten(q, logits),
         jnp.zeros(len(q), int),
-        in_distribution=jnp.zeros_like(inside),
+        in_distribution=jnp.zeros_like(in_distribution),
         log_floor=None,
         num_samples=None,
         penalty=0.0,
     )
-    outside = (~inside).astype(logits.dtype)
-    return optax.sigmoid_binary_cross_entropy(logits, outside) + outside * divergence
+    return jnp.where(
+        in_distribution, jax.nn.softplus(logits), jax.nn.softplus(-logits) + divergence
+    )

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse, special
+import scipy
+from scipy import sparse, special
 
-# The prior is uniform over these. They suit features with a variance of about 1, and run from
-# almost no shrinkage to a correction that ten thousand labels would only half make.
+# The candidate penalties, all equally likely at first. For features with a variance of about 1, the
+# smallest hardly shrinks, and the largest still halves a correction that rests on 10,000 labels.
 PENALTIES = np.logspace(-2, 4, 13, dtype=np.float32)
 _TUNING_ROWS, _TUNING_TARGETS = 4096, 2**18
 
@@ -83,7 +84,7 @@ class Ridge:
     ) -> None:
         self._moments, self._targets = moments, targets
         eigenvalues, self.basis = _diagonalise(moments.gram, precision)
-        # Rounding shows as negative eigenvalues, and no penalty may be lost in it.
+        # Negative eigenvalues show the size of the rounding error, which a penalty must exceed.
         least = max(-3 * eigenvalues.min(initial=0), 1e-6 * eigenvalues.max(initial=0))
         self._penalties = np.maximum(PENALTIES, np.float32(least))
         self.eigenvalues = eigenvalues.clip(0)
@@ -109,7 +110,7 @@ class Ridge:
         weights = self.basis @ (self._inverses[choice][:, None] * self._cross[:, columns])
         left_out = self._left_out(choice, columns, len(targets))
         if sparse.issparse(self.rotated):
-            # The mean of one row is that row's label.
+            # A category with a single row would store that row's label, so it gets no weight.
             weights *= (self.eigenvalues > 1)[:, None]
             left_out *= (self.rotated @ self.eigenvalues > 2)[:, None]
         else:
@@ -122,9 +123,8 @@ class Ridge:
         """The predictions for the first `size` rows, each made without that row or its fold."""
         fitted = (self.rotated[:size] * self._inverses[choice]) @ self._cross[:, columns]
         leverage = self._leverages[:size, choice, None]
-        predictions = (fitted - leverage * self._targets[:size, columns]) / (1 - leverage).clip(
-            1e-4
-        )
+        others = fitted - leverage * self._targets[:size, columns]
+        predictions = others / (1 - leverage).clip(1e-4)
         for rows, rotated, inverses, cross in self._folds:
             count = np.searchsorted(rows, size)
             predictions[rows[:count]] = (rotated[:count] * inverses[choice]) @ cross[:, columns]
@@ -135,7 +135,7 @@ class Ridge:
         if sparse.issparse(features):
             eigenvalues, basis = _diagonalise(gram, None)
         else:
-            # Few rows span few directions, and the rest need no second look.
+            # Few rows span few directions, so only those have to be decomposed again.
             spanned = self.basis[:, self.eigenvalues > self._penalties[0] / 100]
             eigenvalues, rotation = _diagonalise((spanned.T @ gram @ spanned).astype("f4"), None)
             basis = spanned @ rotation
@@ -156,10 +156,16 @@ def _diagonalise(gram: np.ndarray, precision: np.ndarray | None) -> tuple[np.nda
     """Rising eigenvalues, and a basis in which `gram` is diagonal and `precision` the identity."""
     if gram.ndim == 1:
         return gram.astype(np.float32), sparse.eye_array(len(gram), dtype=np.float32, format="csr")
-    eigenvalues, basis = np.linalg.eigh(gram) if precision is None else linalg.eigh(gram, precision)
+    if precision is None:
+        eigenvalues, basis = np.linalg.eigh(gram)
+    else:
+        eigenvalues, basis = scipy.linalg.eigh(gram, precision)
     return eigenvalues.astype(np.float32), basis.astype(np.float32)
 
 
 def _is_shared(squares: np.ndarray, fourth_powers: np.ndarray) -> np.ndarray:
-    """Whether no one row holds four fifths of a target. Its weights would point at that row."""
+    """Whether each target is spread over several rows, given the sums of its powers.
+
+    If one row held four fifths of a target, the weights would point at that row and reveal it.
+    """
     return np.square(squares) > 1.5 * fourth_powers

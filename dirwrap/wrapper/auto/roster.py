@@ -1,4 +1,4 @@
-"""Which rows the student was fitted to, kept in a form that holds no row."""
+"""The roster: a Bloom filter that recognises the student's rows, without storing any of them."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from dirwrap.wrapper.auto.arithmetic import Matrix, Vector
 
-# A row's cell is its place along a few random directions, to a 32nd of a standard deviation. Two
-# rows seldom share one, and a row that was embedded or saved again seldom leaves its own.
+# A row's cell is its position along a few random directions, rounded to a 32nd of a standard
+# deviation. Two rows seldom share a cell, and a row that is embedded or saved again seldom moves.
 _DIRECTIONS = 4
 _CELLS_PER_DEVIATION = 32
-_BITS_PER_ROW = 256  # so about one stranger in 256 is taken for a member
+_BITS_PER_ROW = 256  # so about one new row in 256 is mistaken for a member
 
 
 class Roster(NamedTuple):
@@ -34,9 +34,10 @@ class Roster(NamedTuple):
 
 
 def fit_roster(rng: np.random.Generator, x: np.ndarray) -> Roster | None:
-    """The roster of rows with a mean squared length of 1, or `None` if they have few features.
+    """The roster of these rows, or `None` if they have very few features.
 
-    The cells of so few features would give the rows away, and a row has little pull on the student.
+    With so few features, a cell would give its row away. Nor is a roster needed then, since one
+    row hardly moves a centroid.
     """
     if x.shape[1] <= _DIRECTIONS:
         return None

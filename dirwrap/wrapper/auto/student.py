@@ -1,13 +1,15 @@
-"""What unlabelled rows teach: a centroid for each class, from the black box's own outputs.
+"""The student: a small classifier that is fitted to the black box's own outputs, with no label.
 
-A centroid averages the black box over many rows, so its mistakes on single rows cancel. Where the
-student and the black box disagree, one of them is likely to be wrong. No label is read here.
+It has one centroid for each class. A centroid averages the black box over many rows, so the black
+box's mistakes on single rows cancel. Where the two disagree, one of them is likely to be wrong.
 """
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from dirwrap.rows.sizes import kish_size
 from dirwrap.wrapper.auto.arithmetic import (
     BARE_DOUBT,
     Matrix,
@@ -17,20 +19,36 @@ from dirwrap.wrapper.auto.arithmetic import (
     gives_bare_classes,
     log_probability,
     nearest,
+    project_without,
     softmax,
     squared_lengths,
 )
 from dirwrap.wrapper.auto.roster import Roster, fit_roster
 
 _AXES = 64
-# Distances are measured against the covariance plus this many of its mean eigenvalues. That quiets
-# the few widest directions, which in text are topics, and leaves the narrow, noisy ones alone.
+# Distances are measured against the covariance plus this many of its mean eigenvalues. That damps
+# the few widest directions, which in text are topics, and does not amplify the narrow, noisy ones.
 _SMOOTHING = 3.0
-_NOVELTY_SMOOTHING = 0.1  # the same for novelty, which has to notice the narrow ones
-_ROUNDS = 3  # from the black box, from it with its bias removed, and from the two together
+_NOVELTY_SMOOTHING = 0.1  # the same for novelty, which has to notice the narrow directions
+# The rounds learn from the black box, then from it without its class bias, then from both opinions.
+_ROUNDS = 3
 _TRUST = 2.0  # the odds on a perfect student, other things being equal: see `_weigh`
-_PAIRED_ROWS = 1024
-_FEWEST_ROWS = 3  # the centroid of fewer would give its rows away
+_PAIRED_ROWS = 1024  # so many rows are compared with their nearest neighbours
+_FEWEST_ROWS = 3  # the rows of a smaller centroid could be read back from it
+
+
+class Reading(NamedTuple):
+    """What the student says of `N` rows.
+
+    Attributes:
+        logits: `[N, C]`, without the class bias.
+        memberships: `[N, C]`; the row's own weight in each centroid, which is 0 for a new row.
+        novelty: `[N]`; the row's leverage among the fitted rows, which is about 1 for a usual row.
+    """
+
+    logits: Matrix
+    memberships: Matrix
+    novelty: Vector
 
 
 class Student(NamedTuple):
@@ -42,10 +60,11 @@ class Student(NamedTuple):
             covariance.
         squares: `[C]`; the sums' squared lengths in that metric.
         sharpness, bias: They turn the projections into logits.
-        weight, box_weight: Of these logits and of the black box's, where no label says otherwise.
-        balance: `[C]`; the logits that gave each class its share of the rows.
-        usual_leverage: The mean over the rows.
-        roster: The rows that are in the sums.
+        weight, box_weight: The weights of these logits and of the black box's, until labels say
+            otherwise.
+        balance: `[C]`; the logits that gave each class its share of the rows during training.
+        usual_leverage: The mean leverage of the fitted rows.
+        roster: Recognises the rows that are in the sums.
     """
 
     spectrum: Spectrum
@@ -59,24 +78,36 @@ class Student(NamedTuple):
     usual_leverage: Scalar
     roster: Roster | None = None
 
-    def __call__(self, x: Matrix, p: Matrix) -> tuple[Matrix, Vector]:
-        """Each row's logits without the bias, and its novelty, which is about 1 for a usual row.
+    def __call__(self, x: Matrix, p: Matrix) -> Reading:
+        """Read rows, whether or not the student was fitted to them.
 
-        A row that the student was fitted to has drawn the centroids towards itself. It is taken
-        out of them again, so that it scores as a new row does.
+        A fitted row has pulled the centroids towards itself, which would make it look safer than
+        a new row. So it is first taken out of them again.
         """
+        xp = x.__array_namespace__()
         products, (own_square, leverage) = x @ self.sums, _leverages(self.spectrum, x)
-        logits = self.sharpness * _project(products, self.squares)
-        if self.roster is not None:
-            member = self.roster.holds(x)[:, None] & (self.squares > 0)[None]
-            # Its shares came from logits that left it out, so a first guess is refined once.
+        plain = self.sharpness * products * (self.squares[None] + 1e-6) ** -0.5
+        novelty = leverage / self.usual_leverage
+
+        def as_new() -> Reading:
+            return Reading(plain, xp.zeros_like(plain), novelty)
+
+        if self.roster is None:
+            return as_new()
+        fitted = self.roster.holds(x)[:, None]
+
+        def taken_out() -> Reading:
+            logits, counted = plain, (fitted & (self.squares > 0)[None]).astype(x.dtype)
+            # In training, a row's memberships came from logits that already left it out. Those
+            # are what is sought here, so a first guess is refined once.
             for _ in range(2):
-                shares = softmax(self.blend(logits, p) + self.balance[None]) * member.astype(
-                    x.dtype
-                )
-                projections = _project_without(products, self.squares, shares, own_square)
+                memberships = softmax(self.blend(logits, p) + self.balance[None]) * counted
+                projections = project_without(products, self.squares, memberships, own_square)
                 logits = self.sharpness * projections
-        return logits, leverage / self.usual_leverage
+            return Reading(xp.where(fitted, logits, plain), memberships, novelty)
+
+        # Most batches of new rows hold no fitted row, and can skip that work.
+        return taken_out() if xp is np else jax.lax.cond(fitted.any(), taken_out, as_new)
 
     def blend(self, logits: Matrix, p: Matrix) -> Matrix:
         """The logits of the student and the black box together."""
@@ -85,10 +116,16 @@ class Student(NamedTuple):
 
 def fit_student(
     rng: np.random.Generator, x: np.ndarray, p: np.ndarray, seen: np.ndarray
-) -> Student:
-    """Self-train on distinct rows, scaled to a mean squared length of 1.
+) -> tuple[Student, np.ndarray]:
+    """Self-train on the black box's outputs.
 
-    `seen` holds these rows and their copies, which have the same advantage.
+    Args:
+        rng: For the random directions of the spectrum and of the roster.
+        x, p: Distinct rows, in random order.
+        seen: The features of these rows and of their copies, which the roster must know too.
+
+    Returns:
+        The student, and the `[N, C]` weight of each row in each of its centroids.
     """
     spectrum = _spectrum(rng, x)
     own_square, leverage = _leverages(spectrum, x)
@@ -97,29 +134,30 @@ def fit_student(
         spectrum, x[:0].T @ p[:0], zeros, 0.0, zeros, 0.0, 1.0, zeros, leverage.mean()
     )
     if not x.any():
-        return student
+        return student, np.zeros_like(p)
     neighbours = nearest(x, _PAIRED_ROWS, 1)[:, 0]
-    target = shares = p
+    target = memberships = p
     class_shares = p.mean(axis=0)
     for step in range(_ROUNDS):
-        shares = shares * _has_enough_rows(shares)
-        totals = x.T @ shares
+        memberships = memberships * _has_enough_rows(memberships)
+        totals = x.T @ memberships
         sums = spectrum.solve(totals, _SMOOTHING)
         squares = np.einsum("dc,dc->c", sums, totals)
-        projections = _project_without(x @ sums, squares, shares, own_square)
+        projections = project_without(x @ sums, squares, memberships, own_square)
         student, q = _imitate(student._replace(sums=sums, squares=squares), projections, target)
         student = _weigh(student, q, target, neighbours)
         if step == 0:
             class_shares = _unbiased_shares(p, q)
-            balance, shares = _balance(p, class_shares)
-            target = shares
+            balance, memberships = _balance(p, class_shares)
+            target = memberships
         elif step < _ROUNDS - 1:
             blended = softmax(student.blend(student.sharpness * projections, p))
-            balance, shares = _balance(blended, class_shares)
-    # A class that the black box never gives stands for the rows that resemble no centroid.
+            balance, memberships = _balance(blended, class_shares)
+    # A class that the black box never gives has no centroid. With a neutral bias, it stands for
+    # the rows that resemble no other class.
     given = _is_given(class_shares)
     bias = np.where(given, student.bias - student.bias[given].mean(), 0)
-    return student._replace(bias=bias, balance=balance, roster=fit_roster(rng, seen))
+    return student._replace(bias=bias, balance=balance, roster=fit_roster(rng, seen)), memberships
 
 
 def _leverages(spectrum: Spectrum, x: Matrix) -> tuple[Vector, Vector]:
@@ -129,19 +167,8 @@ def _leverages(spectrum: Spectrum, x: Matrix) -> tuple[Vector, Vector]:
     return spectrum.leverage(along, squares, _SMOOTHING), novel
 
 
-def _project(products: Matrix, squares: Vector) -> Matrix:
-    return products * (squares[None] + 1e-6) ** -0.5
-
-
-def _project_without(products: Matrix, squares: Vector, shares: Matrix, own: Vector) -> Matrix:
-    """The projections onto the sums, once each row's `shares` have been taken out of them."""
-    others = products - shares * own[:, None]
-    remaining = squares[None] - shares * (products + others)
-    return others / others.__array_namespace__().sqrt(remaining.clip(0) + 1e-6)
-
-
 def _spectrum(rng: np.random.Generator, x: np.ndarray) -> Spectrum:
-    """The leading directions, by subspace iteration."""
+    """The leading eigenvectors of the covariance, by subspace iteration."""
     width = x.shape[1]
     rank = min(Spectrum.rank(_AXES, len(x)), width)
     x = x[: 64 * _AXES]
@@ -158,9 +185,10 @@ def _spectrum(rng: np.random.Generator, x: np.ndarray) -> Spectrum:
 def _imitate(
     student: Student, projections: np.ndarray, target: np.ndarray
 ) -> tuple[Student, np.ndarray]:
-    """Set the sharpness and bias that predict `target` best, and give those predictions.
+    """Find the sharpness and bias that predict `target` best, by Newton's method.
 
-    The projections leave each row out, so an embedding of noise gets a sharpness of 0.
+    Returns the student with those values, and its predictions. The projections leave each row out,
+    so an embedding of pure noise gets a sharpness of 0.
     """
     class_shares = target.mean(axis=0)
     sharpness, bias = student.sharpness, log_probability(class_shares)
@@ -182,7 +210,7 @@ def _weigh(student: Student, q: np.ndarray, p: np.ndarray, neighbours: np.ndarra
     class_shares = p.mean(axis=0)
 
     def information(probabilities: np.ndarray) -> float:
-        """What they tell of `p`, in nats a row."""
+        """How much better they predict `p` than the class shares do, in nats a row."""
         own = np.einsum("nc,nc->n", p, log_probability(probabilities)).mean(dtype=float)
         return max(own - class_shares @ log_probability(class_shares), 0.0)
 
@@ -202,9 +230,10 @@ def _weigh(student: Student, q: np.ndarray, p: np.ndarray, neighbours: np.ndarra
 
 
 def _noise_share(q: np.ndarray, p: np.ndarray, neighbours: np.ndarray) -> float:
-    """How much of the black box's disagreement with the student a row's neighbour does not share.
+    """The share of the black box's disagreement with the student that is noise.
 
-    That part is worth averaging away. The rest may be knowledge that centroids cannot express.
+    Disagreement that a row's nearest neighbour does not share is noise, and is worth averaging
+    away. Disagreement that it does share may be knowledge that centroids cannot express.
     """
     own, theirs = (
         np.log((p[rows] + 1e-3) / (q[rows] + 1e-3)) for rows in (slice(len(neighbours)), neighbours)
@@ -215,11 +244,11 @@ def _noise_share(q: np.ndarray, p: np.ndarray, neighbours: np.ndarray) -> float:
 
 
 def _unbiased_shares(p: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """The classes' likely shares, if the black box may favour some of them.
+    """The classes' likely shares of the rows, given that the black box may favour some classes.
 
-    It can misplace no more rows than it gets wrong, which its disagreement with the student `q`
-    measures. So its shares are shrunk towards equal ones as James and Stein would, by the square
-    of that disagreement over their distance.
+    The black box can misplace no more rows than it gets wrong, and its disagreement with the
+    student `q` measures how many those are. So its shares are shrunk towards equal ones, in the
+    manner of James and Stein, by the square of that disagreement over their distance from equal.
     """
     shares = p.mean(axis=0)
     equal = (given := _is_given(shares)) / np.float32(given.sum())
@@ -232,11 +261,12 @@ def _unbiased_shares(p: np.ndarray, q: np.ndarray) -> np.ndarray:
 
 
 def _is_given(class_shares: np.ndarray) -> np.ndarray:
+    """Whether the black box gives each class more than a trace of probability."""
     return class_shares * len(class_shares) > 1e-3
 
 
 def _balance(p: np.ndarray, class_shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Logits that move the classes towards these shares (Sinkhorn's scaling), and the result."""
+    """The logits that move `p` towards these class shares (Sinkhorn's scaling), and the result."""
     factors = np.ones_like(class_shares)
     for _ in range(5):
         found = factors * (1 / (p @ factors) @ p) / len(p)
@@ -245,7 +275,6 @@ def _balance(p: np.ndarray, class_shares: np.ndarray) -> tuple[np.ndarray, np.nd
     return np.log(factors), p / p.sum(axis=1, keepdims=True)
 
 
-def _has_enough_rows(shares: np.ndarray) -> np.ndarray:
+def _has_enough_rows(memberships: np.ndarray) -> np.ndarray:
     """Whether each class's weight is spread over enough rows, by Kish's effective size."""
-    spread = shares.sum(axis=0) ** 2 > _FEWEST_ROWS * np.einsum("nc,nc->c", shares, shares)
-    return spread & _is_given(shares.mean(axis=0))
+    return (kish_size(memberships) > _FEWEST_ROWS) & _is_given(memberships.mean(axis=0))
