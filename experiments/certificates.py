@@ -16,9 +16,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+import dirwrap
 from experiments.messy_tables import SCENARIOS, Population
+from experiments.monitoring import as_table
 from experiments.predictions import write_tables
 from experiments.task import Rows, join, read_case
+
+_WHOLE_TASKS = {"imagenet_to_stl10": 0.05, "yelp_to_sst2": 0.1}
 
 
 def generated(rng: np.random.Generator, size: int) -> Rows:
@@ -52,6 +56,22 @@ def summaries(names: Sequence[str], population: Population, runs: int) -> Iterat
         jax.clear_caches()  # every number of rows has compiled programs of its own
 
 
+def whole_tasks(folder: Path | None, runs: int) -> Iterator[dict]:
+    """`fit --max-risk` on a task's training rows in random orders, judged on its test rows."""
+    for name, max_risk in _WHOLE_TASKS.items():
+        if (task := read_case(folder, name)) is None:
+            continue
+        results = []
+        for seed in range(runs):
+            table = as_table(task.train.sample(seed, len(task.train.labels)))
+            wrapper = dirwrap.fit_table(jax.random.key(0), table, max_risk=max_risk).wrapper
+            accepted = ~dirwrap.decide(wrapper, *task.test[:2]).rejected
+            errors = np.sum(accepted & ~task.test.correct)
+            results.append({"coverage": accepted.mean(), "error": errors / max(accepted.sum(), 1)})
+        for statistic, row in pd.DataFrame(results).agg(["mean", "min", "max"]).iterrows():
+            yield {"task": name, "max_risk": max_risk, "statistic": statistic} | row.to_dict()
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="holds cases/*.npz")
@@ -59,11 +79,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, default=Path("results"))
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--scenarios", default="*", help="a pattern, such as 'canned*'")
-    args = parser.parse_args(argv, argparse.Namespace(only=None))
+    parser.add_argument("--only", help="the name of a single table to make")
+    args = parser.parse_args(argv)
     population = generated if args.data is None else saved(args.data, args.case)
     if not (names := fnmatch.filter(SCENARIOS, args.scenarios)):
         parser.error(f"no scenario matches; they are {', '.join(SCENARIOS)}")
-    write_tables(args, certificates=summaries(names, population, args.runs))
+    write_tables(
+        args,
+        certificates=summaries(names, population, args.runs),
+        whole=whole_tasks(args.data, args.runs),
+    )
 
 
 if __name__ == "__main__":

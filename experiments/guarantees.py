@@ -32,7 +32,8 @@ PROMISES = {
     "--sets": (None, COVERAGE, None),
     "--sets --per label": (None, COVERAGE, "label"),
 }
-_FUTURE_ROWS = 60_000
+# All runs are judged on the same future rows, whose own noise must be far below that of a run.
+FUTURE_ROWS = 500_000
 _LOOKS = np.geomspace(50, 2000, 12).astype(int)
 
 
@@ -112,7 +113,7 @@ MESSES = {
 
 def prepare(mess: Mess, rng: np.random.Generator) -> tuple[dirwrap.Wrapper, Messages]:
     """A wrapper, and the rows that it will meet."""
-    train, future = mess.make(rng, imbalanced(rng, 1000)), imbalanced(rng, _FUTURE_ROWS)
+    train, future = mess.make(rng, imbalanced(rng, 1000)), imbalanced(rng, FUTURE_ROWS)
     wrapper = dirwrap.fit(jax.random.key(0), *train[:3], groups=_groups(mess, train))
     return wrapper, mess.make(rng, future) if mess.recurs else future
 

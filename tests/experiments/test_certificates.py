@@ -2,6 +2,7 @@
 
 import csv
 
+import numpy as np
 import pytest
 
 from experiments import certificates
@@ -55,6 +56,15 @@ def test_rejecting_a_share_says_what_new_rows_will_show(name):
     outcome = run(name, 3).mean()
     assert outcome.stated_accuracy == pytest.approx(outcome.true_accuracy, abs=0.03)
     assert not outcome.fault
+
+
+def test_a_whole_task_is_certified(tmp_path):
+    (tmp_path / "cases").mkdir()
+    for seed, part in enumerate(("train", "test")):
+        rows = certificates.generated(np.random.default_rng(seed), 600)
+        np.savez(tmp_path / "cases" / f"yelp_to_sst2.{part}.npz", **rows._asdict())
+    mean, _, _ = certificates.whole_tasks(tmp_path, 1)
+    assert mean["error"] < 0.1 < 0.5 < mean["coverage"]
 
 
 def test_the_script_writes_its_table(tmp_path):

@@ -5,6 +5,11 @@ import pytest
 from experiments import guarantees
 
 
+@pytest.fixture(autouse=True)
+def _fewer_future_rows(monkeypatch):
+    monkeypatch.setattr(guarantees, "FUTURE_ROWS", 60_000)
+
+
 @pytest.mark.parametrize(
     "name",
     ["right answers three times", "a canned input", "customers, of whom the wrong send more"],
