@@ -7,15 +7,10 @@ from jax import Array
 from scipy import special
 
 from dirwrap._checks import InputError, Values
+from dirwrap._keys import host_generator
 from dirwrap.assessment.distributions import Beta, Draws
 from dirwrap.assessment.groups import update
-from dirwrap.assessment.pool import (
-    group_means,
-    host_generator,
-    read_pool,
-    read_weights,
-    require_count,
-)
+from dirwrap.assessment.pool import group_means, read_pool, read_weights, require_count
 from dirwrap.metrics.calibration import confidence_bins
 
 # The prior strengths that `ece_posterior` averages over. They range from bins whose accuracy is

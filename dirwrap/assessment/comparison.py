@@ -8,8 +8,9 @@ from jax import Array
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
+from dirwrap._keys import host_generator
 from dirwrap.assessment.distributions import Beta, Draws
-from dirwrap.assessment.pool import host_generator, read_pool, read_weights, require_count
+from dirwrap.assessment.pool import read_pool, read_weights, require_count
 
 # The prior counts of three outcomes: only the first is right, only the second is, or they tie.
 _PAIRED_PRIOR = np.array([0.5, 0.5, 1.0])

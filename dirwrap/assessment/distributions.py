@@ -7,7 +7,8 @@ from jax import Array
 from scipy import special
 
 from dirwrap._checks import InputError
-from dirwrap.assessment.pool import host_generator, require_count
+from dirwrap._keys import host_generator
+from dirwrap.assessment.pool import require_count
 from dirwrap.sampling.api import sample_beta
 from dirwrap.sampling.request import Design
 

@@ -9,17 +9,11 @@ from jax import Array, lax
 
 from dirwrap._checks import InputError, Values
 from dirwrap._jit import wide_jit
+from dirwrap._keys import host_generator
 from dirwrap.assessment import forecast, hierarchy, selection
 from dirwrap.assessment.cells import Cells, count_cells
 from dirwrap.assessment.hierarchy import Traits
-from dirwrap.assessment.pool import (
-    AnyArray,
-    Pool,
-    group_means,
-    host_generator,
-    read_pool,
-    require_count,
-)
+from dirwrap.assessment.pool import AnyArray, Pool, group_means, read_pool, require_count
 from dirwrap.assessment.selection import Belief, Clock, Rule, Strategy, Target
 from dirwrap.rows.batch import take
 

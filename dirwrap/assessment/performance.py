@@ -8,6 +8,7 @@ from scipy import sparse
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
+from dirwrap._keys import host_generator
 from dirwrap.assessment.confusions import (
     Answers,
     Hints,
@@ -18,7 +19,7 @@ from dirwrap.assessment.confusions import (
 )
 from dirwrap.assessment.distributions import Draws, Measure
 from dirwrap.assessment.mistakes import Mistakes, RunnersUp
-from dirwrap.assessment.pool import Pool, host_generator, read_pool, require_count
+from dirwrap.assessment.pool import Pool, read_pool, require_count
 from dirwrap.rows.batch import hash_names
 from dirwrap.rows.copies import first_equal
 

@@ -2,9 +2,7 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
-from jax import Array
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
@@ -77,11 +75,6 @@ def group_means(groups: np.ndarray, values: np.ndarray | None, default: np.ndarr
     rows = np.bincount(groups, minlength=len(default))
     totals = np.bincount(groups, values, len(default))
     return np.where(rows > 0, totals / np.maximum(rows, 1), default)
-
-
-def host_generator(key: Array) -> np.random.Generator:
-    """A NumPy generator that depends on `key` alone, for draws too few to be worth compiling."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def require_count(name: str, value: int) -> int:

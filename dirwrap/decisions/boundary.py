@@ -13,7 +13,8 @@ import numpy as np
 from scipy import special
 
 _MOST_CORNERS = 512
-_BISECTIONS = 10
+_GUESSES, _BISECTIONS = 5, 10
+_SPENT = 0.99  # the search stops once a boundary uses this share of delta
 # Error counts further than this many standard deviations above their mean are not tracked. They
 # count as crossings, which errs on the safe side.
 _SPREAD = 8
@@ -42,7 +43,7 @@ class Boundary(NamedTuple):
 def loosest_boundary(rows: int, risk: float, delta: float) -> Boundary:
     """The easiest boundary that `rows` flips with `P(error) = risk` cross with chance ≤ `delta`.
 
-    Each corner is a binomial test. A bisection raises the levels of all tests together.
+    Each corner is a binomial test. A search raises the levels of all tests together.
     """
     errors = np.unique((np.linspace(0, np.sqrt(rows * risk), _MOST_CORNERS) ** 2).astype(int))
     shape = (errors + 1.0) ** _TILT
@@ -58,12 +59,15 @@ def loosest_boundary(rows: int, risk: float, delta: float) -> Boundary:
     safe, loose = np.log(delta / shape.sum()), np.log(delta)
     if crossing_probability(boundary(loose), risk) <= delta:
         return boundary(loose)
-    for _ in range(_BISECTIONS):
-        middle = (safe + loose) / 2
-        if crossing_probability(boundary(middle), risk) <= delta:
-            safe = middle
-        else:
-            loose = middle
+    guess = safe
+    for step in range(_GUESSES + _BISECTIONS):
+        level = guess if step < _GUESSES and safe < guess < loose else (safe + loose) / 2
+        spent = crossing_probability(boundary(level), risk) / delta
+        safe, loose = (level, loose) if spent <= 1 else (safe, level)
+        if _SPENT <= spent <= 1:
+            break
+        # With many rows the chance is nearly proportional to the level, so this guess is close.
+        guess = level + np.log((1 + _SPENT) / 2 / max(spent, 1e-9))
     return boundary(safe)
 
 

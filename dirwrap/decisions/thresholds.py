@@ -213,8 +213,10 @@ def _passes(
     if first:
         chances = special.bdtr(errors[first - 1 :], accepted[first - 1 :], risk)
         passes[first - 1 :] = np.logical_and.accumulate(chances <= delta - joint_delta)
-    # Computing the boundary is costly, so skip it if every observed error rate is already too high.
-    if (hopeful := errors < risk * accepted).any():
+    # Computing the boundary is costly, so skip it if no level would pass even as the only test.
+    hopeful = errors < risk * accepted
+    best = hopeful & (np.diff(errors, append=-1) != 0)  # the last level before each further error
+    if special.bdtr(errors[best], accepted[best], risk).min(initial=1) <= joint_delta:
         boundary = loosest_boundary(rows, risk, float(joint_delta))
         passes[hopeful] |= boundary.passes(accepted[hopeful], errors[hopeful])
     return passes

@@ -12,10 +12,10 @@ import pandas as pd
 from jax import Array
 
 from dirwrap._checks import InputError, Progress
+from dirwrap._keys import host_generator
 from dirwrap.assessment.confusions import Hints
 from dirwrap.assessment.mistakes import RunnersUp
 from dirwrap.assessment.performance import hints_from
-from dirwrap.assessment.pool import host_generator
 from dirwrap.data import cells
 from dirwrap.data.fields import Fields
 from dirwrap.data.reader import Reader

@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 
 from dirwrap._checks import Progress
+from dirwrap._keys import host_generator
 from dirwrap.assessment import labelling
-from dirwrap.assessment.pool import Pool, host_generator
+from dirwrap.assessment.pool import Pool
 from dirwrap.assessment.selection import Rule
 from dirwrap.data.reader import Reader
 from dirwrap.data.table import Table

@@ -9,6 +9,7 @@ from jax import Array
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress, Values
+from dirwrap._keys import host_generator
 from dirwrap._mesh import to_host, using_mesh
 from dirwrap.rows.batch import Batch, from_arrays, join, take
 from dirwrap.rows.class_map import class_weights, map_output
@@ -192,7 +193,7 @@ def fit_rows(
     inputs = batch_inputs(batch, class_map, num_classes, unmapped)
     examples = Examples(*inputs, batch.labels, batch.labels >= 0)
 
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = host_generator(key)
     usable = training_rows(rng, originals, groups, batch.labels)
     others = batch_inputs(unlabelled, class_map, num_classes, unmapped)
     trained = to_host(METHODS[method].train(rng, examples, usable, others, options))
