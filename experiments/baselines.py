@@ -189,14 +189,11 @@ def _predict_errors(
 
 
 def _logistic(features: np.ndarray, targets: np.ndarray, seed: int) -> LogisticRegressionCV:
-    model = LogisticRegressionCV(
-        Cs=_INVERSE_PENALTIES,
-        l1_ratios=(0,),
-        cv=KFold(5, shuffle=True, random_state=seed),
-        scoring="neg_log_loss",
-        use_legacy_attributes=False,
-    )
+    folds = KFold(5, shuffle=True, random_state=seed)
+    model = LogisticRegressionCV(Cs=_INVERSE_PENALTIES, cv=folds, scoring="neg_log_loss")
     with warnings.catch_warnings():
         # The weakest penalties overfit long before they converge, and lose the cross-validation.
         warnings.simplefilter("ignore", ConvergenceWarning)
+        # Newer releases announce changes to attributes and defaults that do not affect this fit.
+        warnings.simplefilter("ignore", FutureWarning)
         return model.fit(features.astype(np.float32), targets)

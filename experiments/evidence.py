@@ -77,10 +77,13 @@ def teaching(run: Run, task: Task) -> Iterator[dict]:
         count, theirs = np.sum(trains[0].labels >= 0), baselines.confidence(*task[1:3])
         return {"choice": choice, "labels": count, "task": task.name, "ratio": ours / area(theirs)}
 
-    for labels in run.cached(taught, of_dirwrap=True)(task.train, 2 if run.quick else 4)[1::2]:
-        yield row("wrapper", [task.train._replace(labels=labels)])
+    # The choice has no randomness of its own, so each seed starts from other training rows.
+    trains = [task.draw(seed) for seed in run.seeds]
+    rounds = [run.cached(taught, of_dirwrap=True)(one, 2 if run.quick else 4) for one in trains]
+    for known in list(zip(*rounds, strict=True))[1::2]:
+        yield row("wrapper", [one._replace(labels=y) for one, y in zip(trains, known, strict=True)])
     for count in (100,) if run.quick else (100, 150, 200, 300):
-        yield row("random", [task.draw(seed, count) for seed in run.seeds])
+        yield row("random", [one.hide(seed, count) for seed, one in enumerate(trains)])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
