@@ -54,11 +54,11 @@ from .sampling.api import sample_dirichlet as sample_dirichlet
 from .sampling.expectation import dirichlet_expectation as dirichlet_expectation
 from .toy import toy_problem as toy_problem
 from .workflows.assessing import Assessment as Assessment
-from .workflows.assessing import Estimate as Estimate
 from .workflows.assessing import assess_table as assess_table
 from .workflows.certifying import certify_table as certify_table
 from .workflows.choosing import Choice as Choice
 from .workflows.choosing import choose_rows as choose_rows
+from .workflows.estimates import Estimate as Estimate
 from .workflows.evaluating import Evaluation as Evaluation
 from .workflows.evaluating import evaluate_table as evaluate_table
 from .workflows.fitting import Fit as Fit

@@ -5,7 +5,7 @@ from experiments.running import Run
 from experiments.task import Task
 from experiments.text_tasks import text_tasks
 
-# Each gives the tasks that it finds data for.
+# Each of these functions yields the tasks for which it finds data.
 SOURCES = [text_tasks, image_tasks]
 
 # The paper's Table 2, with a 4-class task in place of its music to electronics.

@@ -78,10 +78,10 @@ class Format2Model(Model):
 
 
 class Format2Memory(Memory):
-    """Formats 1 and 2 kept only these hashes, and none if rows often repeated.
+    """What formats 1 and 2 remember of their training rows: a hash of each, unless rows repeated.
 
-    The traces come from the held-out rows. They show that a table repeats the training rows, but
-    may not cover them all, so they cannot pick those rows out.
+    The traces are rebuilt from the held-out rows. They can show that a table repeats the training
+    rows. They cannot pick those rows out, since not every training row was held out.
     """
 
     fingerprints: Any = None

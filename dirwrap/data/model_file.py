@@ -35,10 +35,14 @@ _CLASSES: dict[str, Any] = {
 
 
 def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
-    """Write one file, atomically and with no pickle.
+    """Write a wrapper to one file, which every later release can open.
 
-    The file holds no training row, and ties none to its label. So the loaded wrapper's `held_out`
-    is in its `anonymous` form.
+    The file is replaced atomically, and holds plain arrays with no pickle. It contains no training
+    row, and ties none to its label, so a loaded wrapper's `held_out` has no row positions.
+
+    Args:
+        wrapper: From `fit`, `certify` or `load`.
+        path: Where to write. Any name will do; `.dirwrap` is the usual ending.
 
     Example:
         >>> import dirwrap
@@ -68,7 +72,19 @@ def save(wrapper: Wrapper, path: str | os.PathLike) -> None:
 
 
 def load(path: str | os.PathLike) -> Wrapper:
-    """Read a file that `save` wrote. It runs no code from the file."""
+    """Read a wrapper that `save` wrote, in this release or an earlier one.
+
+    No code in the file is run.
+
+    Args:
+        path: The file.
+
+    Returns:
+        A wrapper that gives the same scores as the one that was saved.
+
+    Raises:
+        InputError: If the file is damaged, is too large, or comes from a later release.
+    """
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             return _read(file)

@@ -45,11 +45,11 @@ def fit_notes(wrapper: Wrapper, reader: Reader, whole: Batch, rows: Labelled) ->
         pairs = ", ".join(f"{label!r} for {answer!r}" for label, answer in misspelt[:_NAMED])
         yield f"check the spelling of these labels, which are never predicted: {pairs}."
     if not wrapper.held_out.typical().random.all():
-        yield "most labels were not chosen at random, so these figures are not the pool's."
+        yield "most labels were not chosen at random, so these figures may not hold for other rows."
 
 
 def _misspellings(names: np.ndarray, whole: Batch) -> Iterator[tuple[str, str]]:
-    """Labels that the black box never gives, whose rows it mostly gives a name much like theirs."""
+    """Pairs of a label that is never predicted, and a similar name that its rows usually get."""
     predicted, labels = whole.output.predicted, whole.labels
     for label in np.setdiff1d(labels[labels >= 0], predicted):
         if not len(answers := predicted[(labels == label) & (predicted >= 0)]):

@@ -65,7 +65,7 @@ class Fit:
         unlabelled_rows: How many rows without a label it read.
         held_out: An estimate of its quality, if there were labels to make one from.
         rejected_share: With `reject`, the share that the threshold does reject.
-        ties: Whether equal scores keep that share from the one asked for.
+        ties: Whether that share differs from the one asked for, because many rows have one score.
         certification: With `max_risk` or `sets`, what was certified.
         notes: Remarks on the data.
     """
@@ -109,8 +109,8 @@ def fit_table(
         sets: Certify, on those same rows, prediction sets that hold this share of the labels.
         per: Keep the promises within each `"answer"`, each `"label"`, or each value of this column.
         cost: In place of a threshold, decide by this table of `prediction`, `label` and `cost`. A
-            pair that is not listed costs 1 if wrong, and 0 if right. The prediction `review` prices
-            a review, for all labels if its own is empty.
+            pair that is not listed costs 1 if wrong, and 0 if right. A row whose prediction is
+            `review` gives the cost of a review, for every label if its `label` is empty.
         review_cost: The cost of a review, in place of any in that table.
         method: `"auto"`, or `"paper"` for that of Mena et al.
         answer: Judge the black box's `"prediction"`, or the wrapper's own `"suggestion"`.
@@ -118,6 +118,9 @@ def fit_table(
         num_samples: `"paper"` trains through this many draws, 1000 by default, or through the
             closed form if `None`.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
+
+    Returns:
+        A `Fit`, whose `wrapper` can be saved or given to `score_table`.
 
     Raises:
         CertificationError: If there is a `max_risk` or `sets`, and no label is on a random row.

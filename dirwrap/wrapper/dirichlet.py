@@ -1,4 +1,4 @@
-"""The Dirichlet that a model gives to each row, and what its draws come to without drawing."""
+"""The Dirichlet that a model gives to each row, and closed forms for the averages of its draws."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Layer(NamedTuple):
 
 
 def plain_summary(layer: Layer) -> DirichletScores:
-    """For any β and no floor. All is exact but the variation ratio."""
+    """The averages without a floor, at any β. All but the variation ratio are exact."""
     beta, q = layer.beta, layer.centre
     entropy, information = _entropy(q), _mutual_information(beta, q)
     return DirichletScores(
@@ -29,7 +29,7 @@ def plain_summary(layer: Layer) -> DirichletScores:
 
 
 def floored_summary(layer: Layer) -> DirichletScores:
-    """For a small β, at which a draw lands either on the floor or near a corner."""
+    """The averages at a small β, where a draw lands either on the floor or near one class."""
     beta, p, log_floor, _ = layer
     mean, votes = closed_form(beta, p, log_floor)
     expected = _entropy(p) - _mutual_information(beta, p)
@@ -61,8 +61,9 @@ def _digamma_gap(x: Array) -> Array:
 def _variation_ratio(beta: Array, p: Array) -> Array:
     """About how often the largest part of a draw is not that of the most probable class.
 
-    At a tiny β the classes win in proportion to `p`. A larger one sharpens that, here by the power
-    that a normal approximation gives to a close contest between the two leaders.
+    At a tiny β, each class wins a share `p` of the draws. A larger β favours the leader, which is
+    modelled by raising `p` to a power. The power is the one that a normal approximation gives for a
+    close contest between the two most probable classes.
     """
     largest = p.max(axis=1)
     power = jnp.sqrt(1 + 0.64 * beta * jnp.minimum(2 * largest, 1))

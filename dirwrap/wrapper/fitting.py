@@ -52,32 +52,49 @@ def fit(
     log_floor: float | None = PAPER_LOG_FLOOR,
     progress: Progress = iter,
 ) -> Wrapper:
-    """Learn how far to trust a black box on each row, from its outputs and from any labels.
+    """Learn how likely a black box is to be wrong on each row, from its outputs and any labels.
 
-    Copies and near copies of a row are found, and count once.
+    The default method needs no labels, and gets better with each one. Copies and near copies of a
+    row are found, and count once. docs/method.md describes both methods.
 
     Args:
         key: A JAX random key.
         embeddings: `[N, D]` features of the inputs, or `None` to learn from the predictions alone.
-        predictions: The black box's `[N, C]` probabilities, or its `[N]` classes.
-        labels: `[N]` true classes, with -1 where unknown. `"auto"` learns from those rows too, and
-            all may be unknown. Of more than 32,768 rows, it takes a random sample.
-        method: `"auto"` gives each row its own class probabilities, and β is their evidence.
-            `"paper"` is Mena et al.'s, which learns β alone by minimising `wrapper_loss`.
-        num_classes: `C`. With hard predictions the default is the largest class seen, plus one.
-        groups: `[N]` names. Rows with one name, such as one customer's, are held out together.
-        ids: `[N]` names. Rows with one name are the same row, here and in `certify`.
-        ood: Embeddings and predictions of out-of-distribution rows, which should be rejected.
-        class_map, average: As in `map_classes`. The wrapper applies the map when it scores. With
-            `ood`, it also learns which of the black box's own classes mark an outlier.
-        answer: Judge the black box's `"prediction"`, or the wrapper's own `"suggestion"`.
-        num_samples: `"paper"` trains through this many draws, 1000 by default, or through the
-            closed form if `None`. This and the next three do not affect `"auto"`, whose loss is
-            exact and is minimised to convergence.
-        epochs: The default is 50.
-        penalty: The weight λ of β in the loss.
-        log_floor: The level of the floor. With `None`, nothing is learned.
+        predictions: The black box's `[N, C]` probabilities, or its `[N]` class numbers.
+        labels: `[N]` true class numbers, with -1 where unknown. `"auto"` also learns from up to
+            32,768 rows without a label, so all may be -1.
+        method: `"auto"` learns its own class probabilities for each row, and β is the evidence
+            behind them. `"paper"` keeps the black box's probabilities, and learns only β.
+        num_classes: `C`. If the predictions are class numbers, the default is the largest class
+            seen, plus one.
+        groups: `[N]` names. Rows with the same name, such as one customer's, are held out together.
+        ids: `[N]` names. Rows with the same name are the same row, here and in `certify`.
+        ood: The embeddings and predictions of out-of-distribution rows. The wrapper learns to
+            reject rows like them.
+        class_map: If the black box has other classes than the labels, the label's class for each
+            of the black box's, with -1 for none; or a matrix of weights between the two. The
+            wrapper keeps the map, and applies it when it scores. With `ood`, it also learns which
+            of the black box's own classes mark an outlier.
+        average: Give a mapped class the mean of its members' probabilities, in place of their sum.
+        answer: Which class the scores judge: the black box's `"prediction"`, or the wrapper's own
+            `"suggestion"`.
+        num_samples: For `"paper"` only: the draws a row that it trains through, 1000 by default.
+            `None` trains through the closed form.
+        epochs: For `"paper"` only: the passes over the rows, 50 by default.
+        penalty: For `"paper"` only: the weight λ of β in `wrapper_loss`.
+        log_floor: For `"paper"` only: the logarithm of the smallest gamma variate. With `None`
+            there is no floor, and β has no effect.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
+
+    Returns:
+        A `Wrapper` to give to `score`. Its `held_out` estimates how well it does on new rows.
+
+    Warns:
+        UnlabelledClassWarning: If some class has no label.
+
+    References:
+        Mena, Pujol and Vitrià, "Uncertainty-Based Rejection Wrappers for Black-Box Classifiers",
+        IEEE Access, 2020.
 
     Example:
         >>> import dirwrap
@@ -137,7 +154,7 @@ def read_options(
     log_floor: float | None = PAPER_LOG_FLOOR,
     progress: Progress = iter,
 ) -> Options:
-    """Check those arguments of `fit`."""
+    """Check the arguments of `fit` that go to the method, and fill in their defaults."""
     _checks.one_of("method", method, list(METHODS))
     _checks.one_of("answer", answer, ANSWERS)
     if num_samples == "default":
@@ -182,8 +199,8 @@ def fit_rows(
         originals = np.r_[originals, batch.size + theirs]
         groups = np.r_[groups, batch.size + np.arange(outliers.size)]
         batch = join([batch, outliers])
-    # The black box may know outliers as classes that the map drops or merges. A lone confidence
-    # belongs to the mapped class, and says nothing of them.
+    # The black box may know an outlier as a class that the map drops or merges, so the model reads
+    # its own classes too. That needs full probabilities: a single confidence says nothing of them.
     unmapped = (
         METHODS[method].reads_unmapped
         and outliers is not None

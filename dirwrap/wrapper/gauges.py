@@ -1,7 +1,7 @@
-"""A few bounded numbers for each row, whose averages move when the data changes.
+"""Gauges: a few bounded numbers for each row, whose averages move when the data changes.
 
-They read the inputs, the black box's outputs, and the link between the two. None depends on the
-wrapper's model, which scores its own training rows differently from new ones.
+They measure the inputs, the black box's outputs, and the link between the two. None depends on the
+wrapper's model, because that scores its own training rows differently from new ones.
 """
 
 from typing import NamedTuple
@@ -11,13 +11,13 @@ import numpy as np
 from dirwrap.rows.scaling import fit_scaler
 
 _MOST_AXES = 64
-_ROWS_AN_AXIS = 6  # with fewer, an axis would describe single rows
+_ROWS_AN_AXIS = 6  # with fewer rows, an axis could reveal a single one
 _LARGEST_VALUE = 5.0  # in standard deviations, so that one wild row cannot move an average
 _MOST_BUCKETS = 32
 _BINS = 8
 _MOST_PAIRS = 4
-# Added to every variance, so that a direction in which nothing varied does not become all that
-# counts. An answer that is given to 1% of the rows has this variance.
+# This is added to every variance, so that a tiny change in a nearly constant gauge cannot swamp
+# the others. It is the variance of the flag for an answer that 1% of the rows get.
 _LEAST_VARIANCE = 0.01
 
 
@@ -25,7 +25,8 @@ class Readings(NamedTuple):
     """The gauges of `N` rows.
 
     Attributes:
-        inputs: Their places along the features' main axes, and their distance along and off those.
+        inputs: Their coordinates on the features' main axes, and their distances from the centre
+            within those axes and outside them.
         outputs: Flags for the answer and for bins of its probabilities, and the confidence.
         expected, given: Pairs of summaries, one of the inputs and one of the outputs, chosen to be
             as closely correlated as possible. Each has variance 1 on the reference's rows.
@@ -42,9 +43,10 @@ class Gauges(NamedTuple):
 
     Attributes:
         centre, scale, axes: They standardise the features, and project them on their main axes.
-        buckets: The flag that each answer raises. Many classes share flags, and no answer is last.
+        buckets: The flag that each answer raises. Beyond 32 classes, several share a flag. The last
+            entry is for a row with no answer.
         commonest: The commonest answer, whose probability is binned beside the confidence.
-        edges: `[2, bins - 1]`, for those two.
+        edges: `[2, bins - 1]`; the bin edges for the confidence, and for that probability.
         to_expected, to_given: Linear maps to the pairs. Their last row is the intercept.
     """
 
@@ -82,7 +84,7 @@ class Gauges(NamedTuple):
         return np.column_stack([along, np.sqrt(inside), np.sqrt(np.maximum(total - inside, 0))])
 
     def _read_evidence(self, p: np.ndarray) -> np.ndarray:
-        """The roots of the probabilities, which few rows relate to the inputs better than bins."""
+        """Square roots of the probabilities. With few rows, these work better than bins."""
         return np.sqrt(p) @ (self.buckets[:-1, None] == np.arange(self.buckets[-1]))
 
     def _read_outputs(self, p: np.ndarray, predicted: np.ndarray) -> np.ndarray:

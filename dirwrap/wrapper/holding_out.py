@@ -31,15 +31,18 @@ def training_rows(
 ) -> TrainingRows:
     """Keep one of each set of copies, and divide the groups among folds.
 
-    Copies whose labels differ were labelled one by one, so they are all kept, and held out as a
-    group.
+    Copies whose labels differ were labelled separately, so each carries information. They are all
+    kept, and are held out together.
 
     Args:
-        originals, groups: For each row, the first of its copies and the first of its group.
+        rng: Shuffles the rows.
+        originals: For each row, the position of the first of its copies.
+        groups: For each row, the position of the first row of its group.
+        labels: The rows' labels.
     """
     disputed = is_disputed(originals, labels)
-    # A canned message that many customers send must not join all of them into one group, so its
-    # copies are kept only within one.
+    # A standard message that many customers send must not merge them all into one group. So its
+    # copies are kept only within the group of the first copy.
     ungrouped = np.bincount(groups)[groups] == 1
     at_home = ungrouped | (groups == groups[originals])
     rows = rng.permutation(np.flatnonzero(is_first(originals) | (disputed & at_home)))
@@ -57,10 +60,11 @@ def repeats_an_input(inputs: Inputs) -> np.ndarray:
 
 
 def snap(left_out: Scores, tied: np.ndarray, real: Scores) -> Scores:
-    """Move the left-out scores of `tied` rows to the nearest that the model really gives to any.
+    """Move each `tied` row's left-out score to the nearest of the model's `real` scores.
 
-    Leaving a row out nudges its score away from its own label. That would order a tie with the
-    errors first, and let a threshold fall where no real one can.
+    Rows with equal inputs share one real score, but leaving a row out nudges its score away from
+    its own label. That would sort the tie by correctness, and suggest a threshold inside the tie,
+    where no threshold can separate new rows.
     """
 
     def nearest(name: str) -> Values:

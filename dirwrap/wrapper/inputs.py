@@ -21,7 +21,7 @@ class Inputs(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """`Inputs` with their targets. Out of distribution, the label means nothing."""
+    """`Inputs` with their targets. An out-of-distribution row's label is not read."""
 
     features: Any
     p: Any
@@ -47,7 +47,7 @@ def batch_inputs(
 
 def black_box_doubt(p: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """One minus the probability of the black box's answer, or 1 if it gave none."""
-    # Summing the others keeps very confident rows apart, which subtracting from 1 would tie.
+    # Subtracting the confidence from 1 would round very confident rows into a tie.
     others = p.sum(axis=1, where=np.arange(p.shape[1]) != predicted[:, None])
     return np.where(predicted < 0, 1, others)
 
@@ -55,7 +55,7 @@ def black_box_doubt(p: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 def traced_inputs(
     embeddings: Values | None, given: Array, class_map: Values | None, reads_unmapped: bool
 ) -> Inputs:
-    """The same under a JAX transformation, from the black box's own probabilities."""
+    """`batch_inputs` under a JAX transformation. `given` is the black box's own probabilities."""
     p = given if class_map is None else apply_weights(given, class_map)
     features = jnp.asarray(p[:, :0] if embeddings is None else embeddings, jnp.float32)
     predicted = jnp.where(p.min(axis=1) < p.max(axis=1), p.argmax(axis=1), -1)

@@ -32,7 +32,7 @@ class Model(struct.PyTreeNode):
         raise NotImplementedError
 
     def summarise(self, layer: Layer) -> DirichletScores:
-        """What the layer's draws come to, in closed form."""
+        """The averages of the layer's draws, in closed form."""
         return floored_summary(layer)
 
     def uncertainty(self, error_probability: Array, entropy: Array) -> Array:
@@ -61,9 +61,10 @@ class Wrapper(struct.PyTreeNode):
         record: What is known of the fit.
         class_map: Weights from the black box's classes to the user's, if they differ.
         threshold: Rows with `uncertainty >= threshold` are rejected, if one has been set.
-        last_promise: From its last certificate. Read `promise`, which knows if it still applies.
+        last_promise: What its last certificate promised. Read `promise` instead, which is `None`
+            once the threshold has been changed.
         sets: What its prediction sets promise, if it gives any.
-        costs: What it decides by, if it has no threshold.
+        costs: The cost of each mistake and of a review, if it decides by those.
         metadata: Any JSON values to save with it. A table's names and columns are kept here.
     """
 

@@ -38,7 +38,7 @@ class Network(nn.Module):
         x = x / math.sqrt(x.shape[1])
         for _ in range(4):
             x = nn.relu(nn.Dense(40)(x))
-        # Beyond 0.1 the floor is never reached, and β has no gradient.
+        # Start at β = 0.01. Beyond 0.1 no draw reaches the floor, so β would have no gradient.
         start = nn.initializers.constant(math.log(0.01))
         return nn.sigmoid(nn.Dense(1, kernel_init=nn.initializers.zeros, bias_init=start)(x)[:, 0])
 
@@ -73,12 +73,13 @@ def train(
     """Train on the labelled rows, and keep the epoch that does best on a held-out tenth."""
     ordinary = take(usable, examples.in_distribution[usable.rows])
     outliers = usable.rows[~examples.in_distribution[usable.rows]]
-    # A group stands where the shuffle put one fixed row of it. The last always stays to train on.
+    # Each group takes the shuffled position of one fixed member, so that large groups are not
+    # favoured. The last group is never held out, so that there is always something to train on.
     place = first_by(ordinary.groups, ordinary.rows)
     limit = min(np.sort(place)[len(place) // 10] + 1, place.max())
     held = np.r_[ordinary.rows[place < limit], outliers[: len(outliers) // 10]]
     rows = usable.rows[~np.isin(usable.rows, held)]
-    # Distant outliers would squeeze the ordinary rows together.
+    # The scaler ignores outliers, which would otherwise squeeze the ordinary rows together.
     scaler = fit_scaler(examples.features[rows[examples.in_distribution[rows]][:_SCALER_ROWS]])
     model = PaperModel(options.answer, examples.p.shape[1], scaler, {}, options.log_floor)
     test = jax.device_put(take(examples, held))

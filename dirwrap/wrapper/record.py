@@ -12,7 +12,7 @@ from dirwrap.rows.batch import take
 from dirwrap.rows.memory import Memory
 from dirwrap.wrapper.reference import Reference
 
-_RUN = 20
+_RUN = 20  # a saved flag could belong to any of at least this many rows
 
 
 class HeldOut(NamedTuple):
@@ -22,7 +22,7 @@ class HeldOut(NamedTuple):
     loaded from a file has the `anonymous` form.
 
     Attributes:
-        uncertainty: The wrapper's.
+        uncertainty: The score that the wrapper rejects by.
         black_box_uncertainty: One minus the black box's confidence.
         prediction_correct, suggestion_correct: Whether the black box's class is right, and
             whether the wrapper's own is.
@@ -50,10 +50,10 @@ class HeldOut(NamedTuple):
         return take(self, self.random) if self.random.sum() >= 30 else self
 
     def anonymous(self) -> "HeldOut":
-        """The same values and nearly the same curves, with no flag tied to any row.
+        """A form that gives nearly the same rejection curves, but reveals no row's label.
 
-        The rows are sorted by uncertainty, and their flags are dealt out again among each score of
-        neighbours. The black box's uncertainties are dealt out in the same way.
+        The rows are sorted by uncertainty, and the flags that say right or wrong are shuffled
+        within each run of about 20 neighbours. The same is done for the black box's uncertainty.
         """
         if self.rows is None:
             return self
@@ -64,7 +64,7 @@ class HeldOut(NamedTuple):
         own_order = np.argsort(self.black_box_uncertainty, kind="stable")
         theirs = self.black_box_uncertainty[own_order]
         their_flags = _deal((self.prediction_correct + 4 * self.random)[own_order], theirs)
-        # Nothing but the flags pairs the two uncertainties, which together would identify a row.
+        # The two uncertainties together would identify a row, so they are paired only by the flags.
         doubt = np.empty_like(theirs)
         doubt[np.argsort(flags & 5, kind="stable")] = theirs[np.argsort(their_flags, kind="stable")]
         return HeldOut(self.uncertainty[order], doubt, right, suggested, random)
@@ -86,7 +86,7 @@ def _deal(flags: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Record:
-    """To JAX this is one static value, so no transformation can round or drop its arrays.
+    """What is known of a fit. JAX treats it as one static value, and so never rounds its arrays.
 
     Attributes:
         label_counts: `[C]`; the number of training labels of each class.

@@ -1,4 +1,4 @@
-"""What a wrapper keeps of its table, so as to tell when the data changes: averages, never rows."""
+"""The averages that a wrapper keeps of its table, so that `monitor` can tell when data changes."""
 
 from typing import Any, NamedTuple
 
@@ -31,10 +31,11 @@ class Reference(NamedTuple):
 
     Attributes:
         gauges: What is measured.
-        correlation: Within each of the gauges' pairs.
+        correlation: Between `expected` and `given`, for each pair of the gauges' `Readings`.
         inputs, outputs, link: The averages of `by_aspect`.
         class_shares: `[C]`; the mean of the wrapper's probabilities, after `trust`.
-        trust: A factor on the odds that the black box is right, which fresh labels have shown.
+        trust: A factor that corrects the wrapper's odds that the black box is right. It is 1 unless
+            fresh labels have shown those odds to be too high or too low.
         accuracy: The black box's, from the random labels, or from the wrapper if they are few.
         slopes: How its chance of being right varies with each of the outputs' gauges.
         rows: How many rows were summarised.
@@ -52,7 +53,7 @@ class Reference(NamedTuple):
     rows: Any
 
     def accuracy_by_outputs(self, readings: Readings) -> float:
-        """An estimate for rows whose features cannot be believed."""
+        """Estimate the accuracy from the black box's outputs alone, if the features are suspect."""
         moved = readings.outputs.mean(axis=0) - self.outputs.mean
         return float(np.clip(self.accuracy + moved @ self.slopes, 0, 1))
 

@@ -23,7 +23,7 @@ from dirwrap.wrapper.model import Model, Wrapper
 
 
 class Scores(NamedTuple):
-    """One value a row, except `mean`, which is `[N, C]`.
+    """What a wrapper says of each row. Every field is `[N]`, except `mean`, which is `[N, C]`.
 
     Attributes:
         uncertainty: What the wrapper rejects by; higher is worse. It is `entropy` for the paper's
@@ -52,15 +52,19 @@ class Scores(NamedTuple):
 
 
 def score(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Scores:
-    """Score rows in closed form, so that a row's scores depend on no key and on no other row.
+    """Score rows: how likely each answer is to be wrong, and the evidence behind that.
 
-    The rows may have any batch axes, or none, as under `vmap`. Under a JAX transformation, their
-    values go unchecked.
+    The scores are computed in closed form, so they depend on no key and on no other row. The rows
+    may have any batch axes, or none, as under `vmap`. Under a JAX transformation only their shapes
+    are checked, and not their values.
 
     Args:
         wrapper: From `fit` or `load`.
-        embeddings: `[N, D]`, or `None` if the wrapper was fitted without.
-        predictions: `[N, C]` probabilities or `[N]` classes, as the black box gave them.
+        embeddings: `[N, D]` features, or `None` if the wrapper was fitted without any.
+        predictions: `[N, C]` probabilities or `[N]` class numbers, as the black box gave them.
+
+    Returns:
+        `Scores`. Reject the rows with the highest `uncertainty`.
 
     Example:
         >>> import dirwrap
@@ -85,9 +89,20 @@ def sample_scores(
     *,
     design: Design = "lattice",
 ) -> Scores:
-    """The fields of `score` from `num_samples` draws a row, none of which is stored.
+    """Score rows by Monte Carlo, from draws of each row's Dirichlet. No draw is stored.
 
-    `design` is `"lattice"`, or `"independent"` for noisier, independent draws.
+    This is how the paper scores. The results approach those of `score`, which is faster.
+
+    Args:
+        key: A JAX random key.
+        wrapper: From `fit` or `load`.
+        embeddings: `[N, D]` features, or `None` if the wrapper was fitted without any.
+        predictions: `[N, C]` probabilities or `[N]` class numbers, as the black box gave them.
+        num_samples: How many draws to make for each row. It is static under `jit`.
+        design: `"lattice"` spreads the draws evenly. `"independent"` draws are noisier.
+
+    Returns:
+        `Scores`, whose `mean`, entropies and votes are averages over the draws.
 
     Example:
         >>> import dirwrap
@@ -105,12 +120,19 @@ def sample_scores(
 
 
 def error_interval(scores: Scores, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-    """The central interval that holds `level` of the draws of each row's error probability.
+    """An interval for each row's error probability: how far more labels might move it.
 
-    In a draw of `Dirichlet(β·q)`, the chance of an error is `Beta(β·e, β·(1 - e))` round the
-    `error_probability` `e`. These are its exact quantiles, from SciPy, so they cannot be traced.
-    Where `e` is so near 0 or 1 that it falls outside them, the interval is stretched to reach it.
-    It is meant for `"auto"`, whose β is evidence.
+    In a draw of `Dirichlet(β·q)`, the chance of an error follows `Beta(β·e, β·(1 - e))`, where `e`
+    is the row's `error_probability`. The interval runs between that distribution's exact quantiles.
+    They come from SciPy, so JAX cannot trace this function. Where `e` is so near 0 or 1 that it
+    falls outside the quantiles, the interval is stretched to include it.
+
+    Args:
+        scores: From a wrapper of the method `"auto"`, whose β measures evidence.
+        level: The share of the draws that the interval holds.
+
+    Returns:
+        The `[N]` lower ends, and the `[N]` upper ends.
 
     Example:
         >>> import dirwrap
@@ -129,7 +151,19 @@ def error_interval(scores: Scores, level: float = 0.9) -> tuple[np.ndarray, np.n
 
 
 def concentration(wrapper: Wrapper, embeddings: Values | None, predictions: Values) -> Array:
-    """The β of each row's Dirichlet, `[N]`. `Scores.beta` says what it means.
+    """The concentration β of each row's Dirichlet.
+
+    For the method `"auto"`, β is the evidence behind the row's probabilities, counted in labels. It
+    is low where labels are few, and for rows unlike those that the wrapper has seen. For `"paper"`,
+    it is how far to trust the black box.
+
+    Args:
+        wrapper: From `fit` or `load`.
+        embeddings: `[N, D]` features, or `None` if the wrapper was fitted without any.
+        predictions: `[N, C]` probabilities or `[N]` class numbers, as the black box gave them.
+
+    Returns:
+        `[N]` positive numbers.
 
     Example:
         >>> import dirwrap
@@ -166,15 +200,15 @@ def inputs_for(wrapper: Wrapper, batch: Batch) -> Inputs:
 
 
 def layer_scores(model: Model, layer: Layer, predicted: np.ndarray) -> Scores:
-    """The scores that follow from a layer in NumPy arrays."""
-    # The arrays go unread, and without them all models of one kind share a compilation.
+    """The scores of rows whose Dirichlets are already known, and held in NumPy arrays."""
+    # Only the model's settings are read. Without its arrays, all models share one compilation.
     return _chunks.map_rows(_layer_scores, jax.tree.map(lambda _: None, model), layer, predicted)
 
 
 def _read_inputs(
     wrapper: Wrapper, embeddings: Values | None, predictions: Values
 ) -> tuple[Inputs, tuple[int, ...] | None]:
-    """Also give the batch axes that have been flattened into rows, unless they were rows."""
+    """The checked inputs as rows, and their original batch shape if it was not one axis."""
     embeddings, predictions, batch_shape = _as_rows(embeddings, predictions)
     class_map, unmapped = wrapper.class_map, wrapper.reads_unmapped
     if outside_trace():

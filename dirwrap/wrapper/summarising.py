@@ -51,27 +51,28 @@ def draw_rows(size: int, most: int, num_classes: int) -> np.ndarray:
 
 
 def find_units(batch: Batch, class_map: np.ndarray | None) -> np.ndarray:
-    """`independent_units`, for rows that need have no labels."""
+    """Find the copies among rows that may lack labels, and give their `independent_units`."""
     output = map_output(batch.output, class_map)
     copies = find_copies(batch._replace(labels=np.full_like(batch.labels, -1)), output)
-    # Without labels, equal rows with few features may be copies or strangers. A few are taken for
-    # copies, which at worst costs some power. Many are a common value.
+    # With few features and no labels, equal rows may be copies or a coincidence. A small set is
+    # treated as copies, which at worst costs some power. A large set is just a common value.
     values = np.column_stack([batch.features, output.predicted, output.confidence_or_one()])
     equal = _without_large_sets(first_equal(hash_rows(values)), _MOST_EQUAL_ROWS)
     return independent_units(linked(copies.originals, equal), batch.groups)
 
 
 def independent_units(originals: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each row, the first that was not drawn apart from it: of its group, or of its copies.
+    """Number the rows so that those of one group, or one set of copies, share a number.
 
-    A canned input occurs too often for a slip in an export, so each occurrence is its own draw.
+    A very large set of copies is a standard input that keeps recurring, and not a slip in an
+    export. Each of its occurrences therefore counts as independent.
     """
     copies = _without_large_sets(originals, np.sqrt(len(originals)))
     return np.where(groups > 0, first_equal(groups), copies)
 
 
 def measure_trust(chances: np.ndarray, correct: np.ndarray) -> float:
-    """The factor on the odds of `chances` that makes them as high as `correct` shows them to be.
+    """The factor on the odds of `chances` that makes their sum match the number of `correct` rows.
 
     It is shrunk towards 1 as James and Stein do, so that noise alone seldom moves it.
     """
@@ -96,7 +97,7 @@ def _summarise(
     distinct = rng.permutation(np.unique(units))
     if len(distinct) < FEWEST_ROWS // 4:
         return None
-    # Gauges flatter the rows that they were chosen on, so the other half gives their averages.
+    # Gauges overfit the rows that they are chosen on, so their averages come from the other half.
     measuring = np.isin(units, distinct[::2])
     choosing = rng.permutation(np.flatnonzero(~measuring))
     inputs = inputs_for(wrapper, batch)

@@ -24,9 +24,13 @@ class Options(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """A model, the positions of some examples, and its scores on them as if they were new.
+    """The result of training.
 
-    `tied` marks those whose scores have been moved to a level that the model really gives.
+    Attributes:
+        model: The fitted model.
+        held: The positions of some examples.
+        scores: The model's scores of those examples, as if it had not been fitted to them.
+        tied: Which of them repeat another row's inputs; see `holding_out.snap`.
     """
 
     model: Model

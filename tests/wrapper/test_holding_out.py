@@ -23,9 +23,9 @@ def test_folds_and_single_rows_are_left_out_exactly(categorical):
         precision, classes = None, np.arange(60) % 5
         x, y = np.eye(5, dtype="f4")[classes], y + np.float32(classes[:, None])
     features = ridge.categories(classes, 5) if categorical else x
-    folds = [ridge.Fold(ridge.Moments.of(features[rows], y[rows]), rows) for rows in members]
-    moments = ridge.Moments.of(features, y)
-    found = ridge.Ridge(moments, features, y, folds, precision).fit(slice(None))
+    folds = [ridge.Fold(ridge.Totals.of(features[rows], y[rows]), rows) for rows in members]
+    totals = ridge.Totals.of(features, y)
+    found = ridge.Ridge(totals, features, y, folds, precision).fit(slice(None))
 
     def weights(kept):
         penalty = found.penalty * (np.eye(5) if categorical else precision)
@@ -44,7 +44,7 @@ def test_the_shrinkage_is_learned(signal, least, most):
     rng = np.random.default_rng(0)
     x = np.float32(rng.normal(size=(300, 20)) / np.sqrt(20))
     y = np.float32(signal * x @ rng.normal(size=(20, 1)) + rng.normal(size=(300, 1)))
-    assert least < ridge.Ridge(ridge.Moments.of(x, y), x, y).fit(slice(None)).penalty < most
+    assert least < ridge.Ridge(ridge.Totals.of(x, y), x, y).fit(slice(None)).penalty < most
 
 
 @pytest.mark.parametrize("cosine", [1, 0.9999])

@@ -14,7 +14,7 @@ import numpy as np
 
 from dirwrap.wrapper.auto.arithmetic import Matrix, Scalar, Spectrum, Vector, squared_lengths
 from dirwrap.wrapper.auto.kernel import Kernel
-from dirwrap.wrapper.auto.ridge import Features, Fold, Moments, Ridge, categories
+from dirwrap.wrapper.auto.ridge import Features, Fold, Ridge, Totals, categories
 
 _AXES = 128
 # With few classes, the process also predicts the label directly, which can overrule a student that
@@ -30,7 +30,7 @@ def prior_weights(num_classes: int) -> np.ndarray:
     return np.array([0.5, 0.25] + [0] * (3 + (num_classes <= _FEW_CLASSES)), np.float32)
 
 
-class Rows(NamedTuple):
+class CalibratedRows(NamedTuple):
     """Labelled rows as the regressions see them. `top` is as in `Opinions`."""
 
     x: np.ndarray
@@ -98,7 +98,10 @@ def as_logits(
 
 
 def fit_corrections(
-    kernel: Kernel, sample: Rows, sample_folds: np.ndarray, pieces: Iterable[tuple[int, Rows]]
+    kernel: Kernel,
+    sample: CalibratedRows,
+    sample_folds: np.ndarray,
+    pieces: Iterable[tuple[int, CalibratedRows]],
 ) -> tuple[Corrections, tuple[np.ndarray, ...]]:
     """Fit to all labelled rows, and correct the sample as if each of its rows had been left out.
 
@@ -108,17 +111,17 @@ def fit_corrections(
         sample_folds: The fold that is left out with each of them, or -1 for the row alone.
         pieces: All labelled rows, a few at a time, as pairs of a fold and its rows.
     """
-    by_fold: dict[int, list[Moments]] = {}
+    by_fold: dict[int, list[Totals]] = {}
     for fold, rows in pieces:
-        moments = [Moments.of(*problem) for problem in _problems(kernel, rows)]
+        totals = [Totals.of(*problem) for problem in _problems(kernel, rows)]
         earlier = by_fold.get(fold)
-        by_fold[fold] = list(map(Moments.plus, earlier, moments)) if earlier else moments
+        by_fold[fold] = list(map(Totals.plus, earlier, totals)) if earlier else totals
 
     def ridge(index: int, problem: tuple[Features, np.ndarray], precision: Matrix) -> Ridge:
-        total = functools.reduce(Moments.plus, (moments[index] for moments in by_fold.values()))
+        total = functools.reduce(Totals.plus, (totals[index] for totals in by_fold.values()))
         folds = [
-            Fold(moments[index], np.flatnonzero(sample_folds == fold))
-            for fold, moments in by_fold.items()
+            Fold(totals[index], np.flatnonzero(sample_folds == fold))
+            for fold, totals in by_fold.items()
             if fold >= 0
         ]
         return Ridge(total, *problem, folds, precision)
@@ -153,7 +156,7 @@ def _targets(num_classes: int) -> tuple[slice, slice, slice]:
     return slice(num_classes), slice(num_classes, num_classes + 1), slice(num_classes + 1, None)
 
 
-def _problems(kernel: Kernel, rows: Rows) -> list[tuple[Features, np.ndarray]]:
+def _problems(kernel: Kernel, rows: CalibratedRows) -> list[tuple[Features, np.ndarray]]:
     """The features and targets of the process, and those of the table."""
     num_classes = rows.q.shape[1]
     truth = rows.labels[:, None] == np.arange(num_classes)

@@ -14,7 +14,7 @@ from dirwrap.wrapper.auto.corrections import Corrections
 from dirwrap.wrapper.auto.head import Head, Opinions, read_opinions
 from dirwrap.wrapper.auto.kernel import Kernel
 from dirwrap.wrapper.auto.outliers import Detector, Signs, flatten
-from dirwrap.wrapper.auto.student import Reading, Student
+from dirwrap.wrapper.auto.student import Student, StudentOutput
 from dirwrap.wrapper.dirichlet import Layer, plain_summary
 from dirwrap.wrapper.model import MethodName, Model
 
@@ -54,13 +54,13 @@ class AutoModel(Model):
 
     def __call__(self, features: Array, p: Array, unmapped: Array) -> Layer:
         x = self.embed(features)
-        opinions, reading = self.read(x, p)
+        opinions, output = self.read(x, p)
         q, variance = self.probabilities(x, opinions)
         # A probability that rests on `n` labels has `1/n` of one label's variance.
-        beta = 1 / (variance + reading.novelty * self.shared_variance)
+        beta = 1 / (variance + output.novelty * self.shared_variance)
         if self.detector is None:
             return Layer(beta, q)
-        logit = self.detector(Signs(self.kernel(x), jnp.hstack([p, unmapped]), reading))
+        logit = self.detector(Signs(self.kernel(x), jnp.hstack([p, unmapped]), output))
         return Layer(beta, flatten(q, logit), outlier_logit=logit)
 
     def summarise(self, layer: Layer) -> DirichletScores:
@@ -70,11 +70,11 @@ class AutoModel(Model):
         """The user's features, in the units `x` that the model's parts expect."""
         return unit_rows(self.scaler, features)
 
-    def read(self, x: Matrix, p: Matrix) -> tuple[Opinions, Reading]:
+    def read(self, x: Matrix, p: Matrix) -> tuple[Opinions, StudentOutput]:
         """The opinions that the head combines, and all that the student says of the rows."""
-        reading = self.student(x, p)
-        projections = self.centroids(x, reading.memberships)
-        return read_opinions(self.edges, p, reading.logits, projections), reading
+        output = self.student(x, p)
+        projections = self.centroids(x, output.memberships)
+        return read_opinions(self.edges, p, output.logits, projections), output
 
     def calibrated(self, opinions: Opinions) -> Matrix:
         """The probabilities whose remaining errors the corrections estimate."""

@@ -10,8 +10,8 @@ from jax import Array
 
 from dirwrap.wrapper.auto.arithmetic import Matrix, Scalar, Vector
 from dirwrap.wrapper.auto.optimising import most_probable
-from dirwrap.wrapper.auto.ridge import Fold, Moments, Ridge
-from dirwrap.wrapper.auto.student import Reading
+from dirwrap.wrapper.auto.ridge import Fold, Ridge, Totals
+from dirwrap.wrapper.auto.student import StudentOutput
 from dirwrap.wrapper.layer import wrapper_loss
 
 _DEVIATION = 4.0  # the prior on each weight is this wide, so that any one sign can decide a row
@@ -23,13 +23,13 @@ class Signs(NamedTuple):
     Attributes:
         features: The kernel's features.
         outputs: The black box's probabilities, after and before any class map.
-        reading: The student's. A new kind of outlier may not resemble the known ones, but it is
-            still novel, and resembles no class.
+        student: What it says of the rows. A new kind of outlier may not resemble the known ones,
+            but it is still novel, and resembles no class.
     """
 
     features: Matrix
     outputs: Matrix
-    reading: Reading
+    student: StudentOutput
 
     def regressors(self) -> tuple[Matrix, Matrix]:
         """The inputs of the two ridge regressions, which estimate whether a row is an inlier."""
@@ -37,7 +37,7 @@ class Signs(NamedTuple):
 
     def votes(self, inlier_estimates: list[Vector]) -> Matrix:
         """The `[N, 4]` inputs of the logistic regression. Each is higher for an outlier."""
-        logits, _, novelty = self.reading
+        logits, _, novelty = self.student
         xp, votes = novelty.__array_namespace__(), [1 - 2 * one for one in inlier_estimates]
         return xp.column_stack([*votes, xp.log(novelty), -logits.max(axis=1)])
 
@@ -83,8 +83,8 @@ def fit_detector(
     members = [np.flatnonzero(folds == fold) for fold in np.unique(folds[folds >= 0])]
     fits = []
     for features, prior in zip(signs.regressors(), (precision, None), strict=True):
-        parts = [Fold(Moments.of(features[rows], targets[rows]), rows) for rows in members]
-        ridge = Ridge(Moments.of(features, targets), features, targets, parts, prior)
+        parts = [Fold(Totals.of(features[rows], targets[rows]), rows) for rows in members]
+        ridge = Ridge(Totals.of(features, targets), features, targets, parts, prior)
         fits.append(ridge.fit(slice(None)))
     votes = signs.votes([fit.left_out[:, 0] for fit in fits])
     centre = votes.mean(axis=0)

@@ -21,7 +21,7 @@ _TUNING_ROWS, _TUNING_TARGETS = 4096, 2**18
 Features = Any
 
 
-class Moments(NamedTuple):
+class Totals(NamedTuple):
     """What a regression needs of `[N, F]` features `X` and `[N, T]` targets `Y`. They add up.
 
     Attributes:
@@ -35,20 +35,20 @@ class Moments(NamedTuple):
     powers: np.ndarray
 
     @classmethod
-    def of(cls, features: Features, targets: np.ndarray) -> "Moments":
+    def of(cls, features: Features, targets: np.ndarray) -> "Totals":
         gram = features.sum(axis=0) if sparse.issparse(features) else features.T @ features
         squares = np.square(targets)
         powers = [squares.sum(axis=0, dtype=float), np.square(squares).sum(axis=0, dtype=float)]
         return cls(gram.astype(float), features.T @ targets, np.stack(powers))
 
-    def plus(self, other: "Moments") -> "Moments":
-        return Moments(*map(np.add, self, other))
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(*map(np.add, self, other))
 
 
 class Fold(NamedTuple):
-    """Rows to leave out together: the moments of all, and the positions of those in the sample."""
+    """Rows to leave out together: the totals of all, and the positions of those in the sample."""
 
-    moments: Moments
+    totals: Totals
     rows: np.ndarray
 
 
@@ -64,7 +64,7 @@ class Ridge:
     """Regressions on one set of features.
 
     Args:
-        moments: Of all the rows.
+        totals: Of all the rows.
         features, targets: A sample of those rows, in random order.
         folds: Any rows that must not be left out alone.
         precision: `[F, F]`; the penalty is a multiple of this. The default is the identity.
@@ -76,19 +76,19 @@ class Ridge:
 
     def __init__(
         self,
-        moments: Moments,
+        totals: Totals,
         features: Features,
         targets: np.ndarray,
         folds: Sequence[Fold] = (),
         precision: np.ndarray | None = None,
     ) -> None:
-        self._moments, self._targets = moments, targets
-        eigenvalues, self.basis = _diagonalise(moments.gram, precision)
+        self._totals, self._targets = totals, targets
+        eigenvalues, self.basis = _diagonalise(totals.gram, precision)
         # Negative eigenvalues show the size of the rounding error, which a penalty must exceed.
         least = max(-3 * eigenvalues.min(initial=0), 1e-6 * eigenvalues.max(initial=0))
         self._penalties = np.maximum(PENALTIES, np.float32(least))
         self.eigenvalues = eigenvalues.clip(0)
-        self.rotated, self._cross = features @ self.basis, self.basis.T @ moments.cross
+        self.rotated, self._cross = features @ self.basis, self.basis.T @ totals.cross
         self._inverses = self._invert(self.eigenvalues)
         self._leverages = self.rotated**2 @ self._inverses.T
         self._folds = [self._without(fold, features) for fold in folds]
@@ -114,7 +114,7 @@ class Ridge:
             weights *= (self.eigenvalues > 1)[:, None]
             left_out *= (self.rotated @ self.eigenvalues > 2)[:, None]
         else:
-            powers, squares = self._moments.powers[:, columns], np.square(targets, dtype=float)
+            powers, squares = self._totals.powers[:, columns], np.square(targets, dtype=float)
             weights *= _is_shared(*powers)
             left_out *= _is_shared(powers[0] - squares, powers[1] - np.square(squares))
         return Regression(weights, left_out, self._penalties[choice])
@@ -131,7 +131,7 @@ class Ridge:
         return predictions
 
     def _without(self, fold: Fold, features: Features) -> tuple[Any, ...]:
-        gram = self._moments.gram - fold.moments.gram
+        gram = self._totals.gram - fold.totals.gram
         if sparse.issparse(features):
             eigenvalues, basis = _diagonalise(gram, None)
         else:
@@ -139,7 +139,7 @@ class Ridge:
             spanned = self.basis[:, self.eigenvalues > self._penalties[0] / 100]
             eigenvalues, rotation = _diagonalise((spanned.T @ gram @ spanned).astype("f4"), None)
             basis = spanned @ rotation
-        cross = basis.T @ (self._moments.cross - fold.moments.cross)
+        cross = basis.T @ (self._totals.cross - fold.totals.cross)
         return fold.rows, features[fold.rows] @ basis, self._invert(eigenvalues.clip(0)), cross
 
     def _invert(self, eigenvalues: np.ndarray) -> np.ndarray:

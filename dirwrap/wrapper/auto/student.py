@@ -37,7 +37,7 @@ _PAIRED_ROWS = 1024  # so many rows are compared with their nearest neighbours
 _FEWEST_ROWS = 3  # the rows of a smaller centroid could be read back from it
 
 
-class Reading(NamedTuple):
+class StudentOutput(NamedTuple):
     """What the student says of `N` rows.
 
     Attributes:
@@ -78,7 +78,7 @@ class Student(NamedTuple):
     usual_leverage: Scalar
     roster: Roster | None = None
 
-    def __call__(self, x: Matrix, p: Matrix) -> Reading:
+    def __call__(self, x: Matrix, p: Matrix) -> StudentOutput:
         """Read rows, whether or not the student was fitted to them.
 
         A fitted row has pulled the centroids towards itself, which would make it look safer than
@@ -89,14 +89,14 @@ class Student(NamedTuple):
         plain = self.sharpness * products * (self.squares[None] + 1e-6) ** -0.5
         novelty = leverage / self.usual_leverage
 
-        def as_new() -> Reading:
-            return Reading(plain, xp.zeros_like(plain), novelty)
+        def as_new() -> StudentOutput:
+            return StudentOutput(plain, xp.zeros_like(plain), novelty)
 
         if self.roster is None:
             return as_new()
         fitted = self.roster.holds(x)[:, None]
 
-        def taken_out() -> Reading:
+        def taken_out() -> StudentOutput:
             logits, counted = plain, (fitted & (self.squares > 0)[None]).astype(x.dtype)
             # In training, a row's memberships came from logits that already left it out. Those
             # are what is sought here, so a first guess is refined once.
@@ -104,7 +104,7 @@ class Student(NamedTuple):
                 memberships = softmax(self.blend(logits, p) + self.balance[None]) * counted
                 projections = project_without(products, self.squares, memberships, own_square)
                 logits = self.sharpness * projections
-            return Reading(xp.where(fitted, logits, plain), memberships, novelty)
+            return StudentOutput(xp.where(fitted, logits, plain), memberships, novelty)
 
         # Most batches of new rows hold no fitted row, and can skip that work.
         return taken_out() if xp is np else jax.lax.cond(fitted.any(), taken_out, as_new)

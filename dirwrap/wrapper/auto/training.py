@@ -8,9 +8,9 @@ from dirwrap._mesh import to_host
 from dirwrap.rows.batch import join, take
 from dirwrap.rows.copies import is_distinct
 from dirwrap.rows.scaling import fit_scaler
-from dirwrap.wrapper.auto import corrections
 from dirwrap.wrapper.auto.arithmetic import Matrix
 from dirwrap.wrapper.auto.centroids import Centroids, add_labels
+from dirwrap.wrapper.auto.corrections import CalibratedRows, fit_corrections, prior_weights
 from dirwrap.wrapper.auto.head import SEGMENTS, Head, fit_edges, fit_head
 from dirwrap.wrapper.auto.kernel import fit_kernel
 from dirwrap.wrapper.auto.model import AutoModel, unit_rows
@@ -107,13 +107,13 @@ def _learn_without_labels(
 
 def _prior_head(student: Student, centroids: Centroids, x: np.ndarray, p: np.ndarray) -> Head:
     """The head before any label is read, which is also the centre of its prior."""
-    num_classes, reading = p.shape[1], student(x, p)
+    num_classes, output = p.shape[1], student(x, p)
     # The centroids guard against merging two classes, which needs a third class to exist. They
     # come from the student, so they are trusted only as far as it is.
     trust = student.weight / (student.weight + student.box_weight)
     odds = _CENTROID_ODDS * (1 - 2 / num_classes) * trust
     # Their logits start with the same spread as the student's.
-    spread = student.weight * reading.logits.std()
+    spread = student.weight * output.logits.std()
     return Head(
         slopes=np.ones(SEGMENTS, np.float32),
         answer_bias=np.float32(0),
@@ -121,9 +121,9 @@ def _prior_head(student: Student, centroids: Centroids, x: np.ndarray, p: np.nda
         box_weight=np.float32(student.box_weight),
         student_weight=np.float32(student.weight),
         class_bias=student.weight * student.bias,
-        correction_weights=corrections.prior_weights(num_classes),
+        correction_weights=prior_weights(num_classes),
         centroid_odds=np.float32(odds),
-        centroid_sharpness=np.float32(spread / (centroids(x, reading.memberships).std() + 1e-9)),
+        centroid_sharpness=np.float32(spread / (centroids(x, output.memberships).std() + 1e-9)),
     )
 
 
@@ -133,7 +133,7 @@ def _learn_labels(
     """The model with labels, and `q` for the first `size` rows as if each had been left out."""
     sample, folds = take(examples, labelled.rows[:size]), labelled.folds[:size]
     x = model.embed(sample.features)
-    opinions, reading = model.read(x, sample.p)
+    opinions, output = model.read(x, sample.p)
     # Turning the other parts off with zeros lets both heads share one compilation.
     zeros = (np.zeros_like(sample.p),) * len(model.head.correction_weights)
     prior = model.head._replace(centroid_odds=np.float32(0))
@@ -142,9 +142,9 @@ def _learn_labels(
     def embed(rows: np.ndarray) -> np.ndarray:
         return model.embed(examples.features[rows])
 
-    def read(rows: np.ndarray) -> corrections.Rows:
+    def read(rows: np.ndarray) -> CalibratedRows:
         opinions, _ = model.read(x := embed(rows), examples.p[rows])
-        return corrections.Rows(x, opinions.top, model.calibrated(opinions), examples.labels[rows])
+        return CalibratedRows(x, opinions.top, model.calibrated(opinions), examples.labels[rows])
 
     length = _limit(_PIECE_LIMITS, model.num_classes)
     pieces = [
@@ -153,10 +153,10 @@ def _learn_labels(
         for rows in [labelled.rows[labelled.folds == fold]]
         for start in range(0, len(rows), length)
     ]
-    known = corrections.Rows(x, opinions.top, model.calibrated(opinions), sample.labels)
+    known = CalibratedRows(x, opinions.top, model.calibrated(opinions), sample.labels)
     # Usually the sample is one piece that holds every labelled row, and need not be read again.
     whole = len(pieces) == 1 and size == len(labelled.rows)
-    fitted, left_out = corrections.fit_corrections(
+    fitted, left_out = fit_corrections(
         model.kernel,
         known,
         folds,
@@ -166,7 +166,7 @@ def _learn_labels(
         model.centroids,
         ((fold, embed(rows), examples.labels[rows]) for fold, rows in pieces),
         x,
-        reading.memberships,
+        output.memberships,
         sample.labels,
         folds,
     )
@@ -195,8 +195,8 @@ def _learn_outliers(
     order = rng.permutation(len(rows.p))
     rows, folds = take((rows, np.r_[folds, np.full(len(order) - len(folds), -1)]), order)
     x = model.embed(rows.features)
-    opinions, reading = model.read(x, rows.p)
-    signs = Signs(model.kernel(x), np.hstack([rows.p, rows.unmapped]), reading)
+    opinions, output = model.read(x, rows.p)
+    signs = Signs(model.kernel(x), np.hstack([rows.p, rows.unmapped]), output)
     q, _ = model.probabilities(x, opinions)
     in_distribution = order < len(inliers.p)
     detector, logits = fit_detector(signs, q, in_distribution, folds, model.kernel.precision())
