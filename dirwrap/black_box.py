@@ -1,4 +1,4 @@
-"""From what a black box returns to the predictions that dirwrap takes."""
+"""Call a black box, and turn what it returns into the predictions that dirwrap takes."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -12,14 +12,19 @@ from dirwrap._checks import InputError, Values
 def to_predictions(
     names: Iterable[Hashable], classes: Sequence[Hashable], *, confidence: Values | None = None
 ) -> np.ndarray:
-    """Class numbers `[N]` from names, or probabilities `[N, C]` if there are confidences.
+    """Turn class names, with or without confidences, into the predictions that `fit` takes.
 
-    The other classes share `1 - confidence` equally. The named class always stays the largest.
+    The named class gets the probability `confidence`, and the other classes share `1 - confidence`
+    equally. A confidence of about `1 / C` or less is raised to just above that, so that the named
+    class stays the most probable.
 
     Args:
-        names: The black box's class for each row. This also numbers true labels.
-        classes: Every class, in the order in which to number them.
-        confidence: `[N]`; the probability that the black box gave to its class.
+        names: The black box's class for each of `N` rows. True labels can be numbered this way too.
+        classes: All `C` classes, in the order in which to number them.
+        confidence: `[N]` probabilities that the black box gave to its classes.
+
+    Returns:
+        `[N]` class numbers, or with `confidence`, `[N, C]` probabilities.
 
     Example:
         >>> print(to_predictions(["dog", "cat"], ["cat", "dog", "fox"], confidence=[0.8, 1.0]))
@@ -41,7 +46,8 @@ def to_predictions(
 
 
 def spread(predicted: np.ndarray, confidence: np.ndarray, num_classes: int) -> np.ndarray:
-    """The arithmetic of `to_predictions`. Class -1, no answer, gives a uniform row."""
+    """`[N, C]` probabilities from classes and confidences. Class -1 gives a uniform row."""
+    # The lower bound still rises with the confidence, so that low confidences keep their order.
     top = np.maximum(confidence, (1 + 1e-3 * (1 + confidence)) / num_classes)
     rest = np.where(predicted < 0, 1 / num_classes, (1 - top) / (num_classes - 1))
     top, rest = (column.astype(np.float32)[:, None] for column in (top, rest))
@@ -49,7 +55,11 @@ def spread(predicted: np.ndarray, confidence: np.ndarray, num_classes: int) -> n
 
 
 class QueryError(RuntimeError):
-    """A black box failed. `answers` holds those that it had given, for the first rows."""
+    """A black box failed during `query`.
+
+    Attributes:
+        answers: The answers that it had already given, one for each of the first rows.
+    """
 
     def __init__(self, cause: BaseException, answers: list) -> None:
         super().__init__(
@@ -60,10 +70,21 @@ class QueryError(RuntimeError):
 
 
 def query(black_box: Callable[[Any], Values], inputs: Any, *, batch_size: int = 64) -> np.ndarray:
-    """Call a black box on slices of `inputs`, exactly once a row, and join its answers.
+    """Call a black box on batches of inputs, and join its answers.
 
-    Calls cost money, so nothing is retried, and a failure raises a `QueryError` that holds the
-    answers so far.
+    Calls may cost money, so each input is sent exactly once, and nothing is retried.
+
+    Args:
+        black_box: A function from a batch of inputs to one answer for each, such as a class or a
+            row of probabilities.
+        inputs: `N` inputs in anything that can be sliced, such as a list or an array.
+        batch_size: The most inputs in one call.
+
+    Returns:
+        An array with the `N` answers along its first axis.
+
+    Raises:
+        QueryError: If a call fails. Its `answers` are those received so far, so none is lost.
 
     Example:
         >>> print(query(lambda texts: [len(text) % 2 for text in texts], ["a", "bb", "c"]))

@@ -11,7 +11,7 @@ from dirwrap._checks import InputError
 
 
 def check_destination(path: str | os.PathLike) -> Path:
-    """The file that `path` stands for, if it can be replaced."""
+    """Follow any links in `path`, and refuse a target that cannot be written or replaced."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {path}: its folder does not exist; create it first.")
@@ -22,7 +22,7 @@ def check_destination(path: str | os.PathLike) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` if the block succeeds."""
+    """Yield a path to write to, whose file replaces `path` only if the block succeeds."""
     target = check_destination(path)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".dirwrap-") as folder:
         scratch = Path(folder, Path(path).name)

@@ -20,8 +20,10 @@ from dirwrap.data import values
 FORMULA_START = r"[=+\-@\t\r]"
 # The keys of what R, pandas, databases and people write for a missing value.
 MISSING = frozenset(("na", "n/a", "#n/a", "nan", "<na>", "null", "none", "\\n", "?", "-"))
-ERROR_REMEDY = "correct its formula, or empty the cell"
+ERROR_REMEDY = "correct its formula, or type a value in its place"
 _ESCAPE = re.compile(f"^'(?={FORMULA_START})")
+# Padding from fixed-width exports, zero-width spaces from web pages, and a terminal's colour codes.
+_INVISIBLE = re.compile("[\0\u200b\ufeff]|\x1b\\[[0-9;]*m")
 _SPREADSHEET_ERROR = r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|ERROR)!|NAME\?)|Err:5\d\d"
 
 
@@ -48,25 +50,25 @@ def text(cell: object) -> str:
 
 
 def spelling(cell: object) -> str:
-    """A cell's text without stray spaces, and without the `.0` of a whole number."""
+    """A cell's text without stray spaces or invisible characters, or the `.0` of a whole number."""
     return _spelling(values.as_text(cell))
 
 
 def key(cell: object) -> str:
-    """A cell's spelling in lower case, with underscores for spaces."""
+    """A cell's spelling in lower case, with plain forms of letters and underscores for spaces."""
     return _key(values.as_text(cell))
 
 
 # These two are cached because every piece of a table has the same headers and classes.
 @functools.lru_cache(maxsize=2**16)
 def _spelling(name: str) -> str:
-    words = unicodedata.normalize("NFKC", text(name)).split()
+    words = unicodedata.normalize("NFC", _INVISIBLE.sub("", text(name))).split()
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(words))
 
 
 @functools.lru_cache(maxsize=2**16)
 def _key(name: str) -> str:
-    return _spelling(name).casefold().replace(" ", "_")
+    return _spelling(unicodedata.normalize("NFKC", name)).casefold().replace(" ", "_")
 
 
 def natural_order(name: str) -> list:

@@ -1,4 +1,4 @@
-"""Where a workflow may write, so that no input and no typed label is lost."""
+"""Check where a workflow writes, so that it destroys no input and no label that a user typed."""
 
 import contextlib
 import itertools
@@ -27,21 +27,21 @@ def check_output(path: str | os.PathLike, inputs: Iterable[Path]) -> None:
 
 
 def check_model_output(path: Path, inputs: Iterable[Path]) -> None:
-    """The same for a wrapper, which may replace no table and no array either."""
+    """Check the path for a wrapper, which must not replace any table or array of embeddings."""
     check_output(path, inputs)
     if path.exists() and (formats.table_suffix(path) or path.suffix.lower() == ".npy"):
         raise InputError(f"Writing {path} would destroy data; end the name with .dirwrap.")
 
 
 def check_page_output(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """The same for a report."""
+    """Check the path for an HTML report."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {path}; end its name with .html.")
     check_output(path, inputs)
 
 
 def check_rows_output(path: Path, reader: Reader, inputs: Iterable[Path]) -> None:
-    """The same for a table, which may replace the reader's own if it then holds all of that."""
+    """Check the path for a table. It may be the reader's own file, if that holds only its rows."""
     check_table_destination(path)
     source = reader.source
     with source.naming_errors():
@@ -50,7 +50,7 @@ def check_rows_output(path: Path, reader: Reader, inputs: Iterable[Path]) -> Non
 
 
 def holds_marks(path: Path, reader: Reader, unless: str) -> bool:
-    """Whether `path` is a table that `next` has marked, and that lacks the column `unless`."""
+    """Whether `path` is a table with the column `chosen_by`, and without the column `unless`."""
     try:
         with _pieces(path, reader) as pieces:
             header = Header(next(pieces).frame)
@@ -60,8 +60,8 @@ def holds_marks(path: Path, reader: Reader, unless: str) -> bool:
 
 
 def write_rows(path: Path, reader: Reader, pieces: Iterable[pd.DataFrame], *, guard: bool) -> None:
-    """Write a table. With `guard`, it replaces only a file whose every value it holds too."""
-    # The encoding stays, so that the same command can read its own output.
+    """Write a table. With `guard`, an existing file is replaced only if no value in it is lost."""
+    # The input's encoding is kept, so that the same command can read its own output.
     encoding, own = reader.source.encoding, reader.source.path
     if not (guard and path.exists() and path.stat().st_size) or (own and path.samefile(own)):
         write_table(path, pieces, encoding=encoding)
@@ -78,7 +78,7 @@ def write_rows(path: Path, reader: Reader, pieces: Iterable[pd.DataFrame], *, gu
 
 
 def _first_loss(path: Path, old: Iterator[Piece], new: Iterator[Piece]) -> str | None:
-    """A value of `old`, the table at `path`, that `new` does not have in the same place."""
+    """A phrase for the first value of `old`, the table at `path`, that `new` lacks, if any."""
     try:
         old_names, old_rows = _rows(old)
     except InputError:
@@ -99,7 +99,7 @@ def _first_loss(path: Path, old: Iterator[Piece], new: Iterator[Piece]) -> str |
         new_number, after = next(new_rows, (None, before))
         if number != new_number:
             return f"its row {number}"
-        # A row that joins the uniform sample keeps a mark, though not the same one.
+        # `chosen_by` may change from one value to another, when a row joins the uniform sample.
         kept = (before == after[order]) | (before == "") | (is_mark & (after[order] != ""))
         if not kept.all():
             column = int(kept.argmin())
@@ -124,6 +124,6 @@ def _texts(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _pieces(path: Path, reader: Reader) -> contextlib.closing[Generator[Piece, None, None]]:
-    """A table's pieces. Windows replaces no file that is open, so leaving the block closes it."""
+    """A table's pieces, closed on leaving the block, since Windows cannot replace an open file."""
     source = Source(path, reader.source.encoding)
     return contextlib.closing(source.pieces(reader.schema.columns.is_header))

@@ -1,4 +1,4 @@
-"""Further inputs to a workflow: a column's values, a rival's classes, costs and titles."""
+"""Read what some workflows need beside the rows: other columns, class titles and costs."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ _REVIEW = "review"
 
 
 def values(reader: Reader, column: str) -> tuple[np.ndarray, list[str]]:
-    """Each row's position among a column's values, and those values. Empty cells share one."""
+    """Each row's position in a list of a column's distinct values, and that list."""
     spelt = reader.gather(lambda piece: cells.spelt(Fields(piece.frame).column(column)))
     spellings, codes = np.unique(spelt, return_inverse=True)
     _, first, merged = np.unique(
@@ -28,7 +28,7 @@ def values(reader: Reader, column: str) -> tuple[np.ndarray, list[str]]:
 
 
 def other_predictions(reader: Reader, column: str) -> np.ndarray:
-    """A second black box's classes, named as the user's are. No answer is a class after those."""
+    """A second black box's answers as class numbers, with one further number for no answer."""
     classes = reader.schema.classes
     found = reader.gather(
         lambda piece: parsing.class_numbers(
@@ -51,7 +51,7 @@ def class_titles(reader: Reader) -> list[str]:
 
 
 def strata(reader: Reader, per: str | None) -> str | Strata | None:
-    """What `--per` names: the answer, the label, or a column's values in the whole table."""
+    """What `--per` divides the rows by: "answer", "label", or the values in another column."""
     if not per or per in BY_CLASS:
         return per or None
     if cells.key(per) == cells.key(reader.schema.columns.label):
@@ -61,7 +61,7 @@ def strata(reader: Reader, per: str | None) -> str | Strata | None:
 
 
 def piece_strata(piece: Piece, per: str) -> Strata:
-    """The values of a column in one piece."""
+    """The division of one piece's rows by their values in the column `per`."""
     return column_strata(per, *cells.spellings(_per_column(piece, per)))
 
 
@@ -73,13 +73,14 @@ def costs(source: Source, classes: Sequence[str]) -> np.ndarray:
 def costs_and_review(
     source: Source, classes: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The same, and the cost of a review for each true class, if the table gives that.
+    """The `costs`, and the cost of a review for each true class if the table gives any.
 
-    A review is a row whose prediction is `review`, unless a class has that name. With an empty
-    label it is for every class that has no row of its own.
+    A row whose prediction is `review` prices a review, unless a class has that name. If its label
+    is empty, the price holds for every class that has no such row of its own.
     """
     count = len(classes)
     reviews = [] if _REVIEW in map(cells.key, classes) else [_REVIEW]
+    # The extra row is for a review, and the extra column is for an empty label.
     listed = np.full((count + 1, count + 1), np.nan)
     with source.naming_errors():
         for piece in source.pieces(Columns().is_header):
@@ -93,9 +94,8 @@ def costs_and_review(
             agrees = (listed[answers, labels] == cost) & (np.isnan(before) | (before == cost))
             cells.require(header.column("cost"), agrees, "its pair has another; keep one")
     matrix, review = listed[:-1, :-1], np.nan_to_num(listed[-1, :-1], nan=listed[-1, -1])
-    return np.where(np.isnan(matrix), 1 - np.eye(count), matrix), None if np.isnan(
-        review
-    ).all() else review
+    matrix = np.where(np.isnan(matrix), 1 - np.eye(count), matrix)
+    return matrix, None if np.isnan(review).all() else review
 
 
 def _per_column(piece: Piece, per: str) -> pd.Series:

@@ -17,7 +17,7 @@ from dirwrap.data.text import DEFAULT_MODEL, pin_encoder
 
 
 def choose_features(reader: Reader, *, names: Sequence[str], encoder: str | None) -> Reader:
-    """Choose the features: those asked for, or else embeddings, or else text, or else none."""
+    """A reader of the features asked for, or else of embeddings, or else of text, or of none."""
     source, schema, *_ = reader
     if cells.key(schema.columns.label) in map(cells.key, names):
         raise InputError("The label is among the features, but new rows will lack it; remove it.")
@@ -40,7 +40,7 @@ def choose_features(reader: Reader, *, names: Sequence[str], encoder: str | None
 
 
 def beside(reader: Reader) -> Source:
-    """The source with the .npy of the same name, if it has no embeddings of its own."""
+    """The reader's source, with the `.npy` of the same name if it has no other embeddings."""
     source, schema, *_ = reader
     sibling = source.sibling
     if source.embeddings is not None or sibling is None or not sibling.is_file():
@@ -52,7 +52,7 @@ def beside(reader: Reader) -> Source:
 
 
 def describe(reader: Reader) -> str | None:
-    """Which features a reader gives, as words for a message, or `None` if it gives none."""
+    """A phrase that says which features a reader gives, or `None` if it gives none."""
     source, schema, *_ = reader
     if schema.encoder:
         return f"the column {schema.columns.text!r}, embedded by {Path(schema.encoder).name}"

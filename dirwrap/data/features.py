@@ -1,4 +1,4 @@
-"""Columns of the user's choice as numbers, though they hold categories or have gaps."""
+"""Turn the columns named in `--features` into numbers, even if they hold categories or gaps."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ Encodings = Mapping[str, Mapping[str, Any]]
 
 
 def learn_encodings(pieces: Iterable[Fields], names: Sequence[str]) -> Encodings:
-    """Look through a table. Columns of lists get no encoding, and are read as they are."""
+    """Learn how to encode each named column. A single column of lists needs no encoding."""
     kinds: dict[str, str] = {}
     counts, gaps = {name: Counter[str]() for name in names}, set[str]()
     values: dict[str, list[float]] = {name: [] for name in names}
@@ -36,9 +36,8 @@ def learn_encodings(pieces: Iterable[Fields], names: Sequence[str]) -> Encodings
                 counts[name].update(cells.keys(present))
         of_numbers = [name for name in names if kinds.get(name) == "number"]
         if of_numbers and min(len(values[name]) for name in of_numbers) < _ROWS_FOR_A_MEDIAN:
-            for name, numbers in zip(
-                of_numbers, numeric.read(fields.columns(of_numbers), gaps=True).T, strict=True
-            ):
+            block = numeric.read(fields.columns(of_numbers), gaps=True)
+            for name, numbers in zip(of_numbers, block.T, strict=True):
                 values[name] += numbers[~np.isnan(numbers)].tolist()
     if "list" in kinds.values() and len(names) == 1:
         return {}
@@ -58,9 +57,11 @@ def learn_encodings(pieces: Iterable[Fields], names: Sequence[str]) -> Encodings
 
 
 def encode(fields: Fields, names: Sequence[str], encodings: Encodings) -> np.ndarray:
-    """`[N, D]`: the numbers, a flag for each that had gaps, and a flag for each category.
+    """The named columns as `[N, D]` numbers.
 
-    A missing number becomes its column's median. A category that training did not see has no flag.
+    The numeric columns come first, with each gap filled by the column's median. Then comes a flag
+    for "missing" for each of them that had gaps in training, and then a flag for each category. A
+    category that training did not see sets no flag.
     """
     of_numbers = [name for name in names if "median" in encodings[name]]
     parts = []
@@ -81,13 +82,8 @@ def encode(fields: Fields, names: Sequence[str], encodings: Encodings) -> np.nda
     return np.hstack(parts, dtype=np.float64)
 
 
-def count_columns(names: Sequence[str], encodings: Encodings) -> int:
-    """The width of what `encode` gives."""
-    return len(column_names(names, encodings))
-
-
 def column_names(names: Sequence[str], encodings: Encodings) -> list[str]:
-    """For each column that `encode` gives, the name of the one that it came from."""
+    """For each column that `encode` returns, the name of the table's column that it came from."""
     own = [(name, encodings.get(name, {})) for name in names]
     return [
         *(name for name, one in own if "categories" not in one),
@@ -99,5 +95,5 @@ def column_names(names: Sequence[str], encodings: Encodings) -> list[str]:
 def _kind(present: pd.Series) -> str:
     if lists.kind_of(present) != "value":
         return "list"
-    # A column of numbers with a typing mistake is still one, and the reader will name the cell.
+    # A few typing mistakes must not turn numbers into categories. They are reported when read.
     return "number" if numeric.looks_numeric(present.head(1000)).mean() > 0.5 else "categories"

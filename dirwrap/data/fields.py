@@ -1,4 +1,4 @@
-"""A table's values by name: a column if there is one, and otherwise a JMESPath expression."""
+"""Find a table's values by a column's name, or else by a JMESPath expression."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -34,12 +34,12 @@ class Fields(Header):
         return pd.DataFrame(values, self.frame.index, dtype=object)
 
     def require(self, name: str, remedy: str = "add it") -> None:
-        """Fail as `column` would if there is no such value, without reading it."""
+        """Raise the error that `column` would if there is no such value, without reading it."""
         if name not in self:
             self.position(name, remedy)
 
     def _roots(self, name: str) -> list[str]:
-        """The columns that an expression may read."""
+        """The table's columns that an expression mentions."""
         return [field for field in _parse(name)[1] if Header.__contains__(self, field)]
 
 
@@ -47,14 +47,14 @@ def _search(expression: str, record: dict[str, Any]) -> Any:
     try:
         return _parse(expression)[0].search(record)
     except jmespath.exceptions.JMESPathTypeError:
-        return None  # such as `keys(scores)` in a row whose call failed
+        return None  # For example, `keys(scores)` has no value in a row whose call failed.
     except jmespath.exceptions.JMESPathError as error:
         raise InputError(f"{expression!r} cannot be used ({error}); correct it.") from None
 
 
 @functools.lru_cache(maxsize=64)
 def _parse(expression: str) -> tuple[Any, tuple[str, ...]]:
-    """The compiled expression and the names in it. A plain name or a faulty one has none."""
+    """The compiled expression and the field names in it, or no names if it does not compile."""
 
     def names(node: Any) -> Iterator[str]:
         if isinstance(node, dict):

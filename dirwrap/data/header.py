@@ -9,7 +9,10 @@ from dirwrap.data import cells, values
 
 
 class Header:
-    """Finds a table's columns, whatever their case and spacing."""
+    """Finds a table's columns by name, whatever their case and spacing.
+
+    Where a method takes a `remedy`, that is what its error advises if there is no such column.
+    """
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
@@ -21,7 +24,7 @@ class Header:
         return bool(name) and cells.key(name) in self._positions
 
     def position(self, name: str, remedy: str = "add it") -> int:
-        """Where the one column of that name is."""
+        """The position of the column with this name. There must be exactly one."""
         if name not in self:
             found = listing(map(str, self.frame.columns))
             raise InputError(f"No column is named {name!r}, among {found}; {remedy}.")
@@ -31,13 +34,15 @@ class Header:
         return position
 
     def column(self, name: str, remedy: str = "add it") -> pd.Series:
+        """The column with this name."""
         return values.decoded(self.frame.iloc[:, self.position(name, remedy)])
 
     def columns(self, names: Iterable[str], remedy: str = "add it") -> pd.DataFrame:
+        """The columns with these names, in this order."""
         return self.frame.take([self.position(name, remedy) for name in names], axis=1)
 
     def suffixes(self, prefix: str) -> list[str]:
-        """What follows `prefix` in the names that begin with it, in natural order."""
+        """What follows `prefix` in each name that begins with it, sorted in natural order."""
         names = map(cells.spelling, self.frame.columns.tolist())
         start = cells.key(prefix)
         found = [
@@ -47,7 +52,7 @@ class Header:
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:
-    """The first few names, for a message."""
+    """The first few names in quotation marks, and how many more there are, for a message."""
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more

@@ -14,7 +14,9 @@ _UNCLEAR_REMEDY = "that mark may be a decimal or group thousands, so save number
 # The mark in 1,500 or 1.500 may start the decimals, or it may group thousands.
 _UNCLEAR = r"\s*[+-]?[1-9]\d{0,2}%s\d{3}\s*%%?\s*"
 _FLOAT = r"(?i)-?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)"
-_NUMBER_LIKE = "\\s*[-+\N{MINUS SIGN}]?" + r"[\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*"
+_SPACES = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_SIGN = "[-+\N{MINUS SIGN}]?"
+_NUMBER_LIKE = rf"\s*{_SIGN}[\d.,]*\d({_SPACES}\d{{3}})*[\d.,]*([eE][-+]?\d+)?\s*%?\s*"
 
 
 def read(frame: pd.DataFrame, *, gaps: bool = False, logarithms: bool = False) -> np.ndarray:
@@ -75,6 +77,7 @@ def _parse_typed(text: pa.Array) -> np.ndarray:
     text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\N{MINUS SIGN}", "-")
     is_percentage = np.asarray(pc.ends_with(text, "%"))
     text = pc.utf8_rtrim_whitespace(pc.utf8_ltrim(pc.utf8_rtrim(text, "%"), "'+"))
+    text = _without_grouping(text)
     has_comma, has_point = (np.asarray(pc.match_substring(text, mark)) for mark in ",.")
     unclear = np.zeros(len(text), bool)
     if has_comma.any():
@@ -85,6 +88,19 @@ def _parse_typed(text: pa.Array) -> np.ndarray:
         text = pc.replace_substring(text, ",", ".")
     numbers = pc.if_else(cells.matches(text, _FLOAT) & ~unclear, text, None).cast(pa.float64())
     return np.asarray(numbers) / np.where(is_percentage, 100, 1)
+
+
+def _without_grouping(text: pa.Array) -> pa.Array:
+    """Remove the spaces or commas between thousands, as in 1 234,5 or 1,234.5, if that is clear."""
+    by_spaces = cells.matches(text, rf"-?[1-9]\d{{0,2}}({_SPACES}\d{{3}})+([.,]\d+)?")
+    by_commas = cells.matches(text, r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+    if by_spaces.any():
+        text = pc.if_else(by_spaces, pc.replace_substring_regex(text, _SPACES, ""), text)
+    # A number such as 1,234,567 shows that commas group thousands, unless others contradict it.
+    if by_commas.any() and not cells.matches(text.filter(by_commas), _UNCLEAR % ",").all():
+        elsewhere = np.asarray(pc.match_substring(text, ",")) & ~by_commas
+        text = text if elsewhere.any() else pc.replace_substring(text, ",", "")
+    return text
 
 
 def _holds_lists(column: pd.Series) -> bool:

@@ -1,4 +1,4 @@
-"""From a piece of a table to the arrays that the library takes."""
+"""Read the labels, ids, features and other columns of one piece of a table as arrays."""
 
 import re
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ from dirwrap.data.text import embed_pinned
 from dirwrap.rows.batch import Mark, as_features, hash_names
 from dirwrap.rows.provenance import ORDER_END
 
+# The two columns that `dirwrap next` writes: how each row was chosen for labelling, and its place
+# in the table's random order.
 CHOSEN_BY = "chosen_by"
 ORDER = "dirwrap_order"
 _MARKS = {"": Mark.NONE, "uniform": Mark.UNIFORM, "wrapper": Mark.WRAPPER} | dict.fromkeys(
@@ -27,29 +29,33 @@ _ACCURACY_MARK = re.compile(r"accuracy_([1-9][0-9]{0,5})")
 def class_numbers(
     column: pd.Series, classes: Sequence[str], *, answers: bool = False
 ) -> np.ndarray:
-    """Each cell's class, or -1 for any other text. Answers may have quotes or a full stop too."""
+    """Each cell's position in `classes`, or -1 for any other text.
+
+    With `answers`, the cells are a black box's, and a class may have punctuation round it.
+    """
     known = {cells.key(name): number for number, name in enumerate(classes)}
     codes, names = cells.spellings(column)
     numbers = [
-        known.get(cells.key(name), known.get(bare(name), -1) if answers else -1) for name in names
+        known.get(cells.key(name), known.get(unpunctuated(name), -1) if answers else -1)
+        for name in names
     ]
     return np.array(numbers, np.int32)[codes]
 
 
-def bare(name: str) -> str:
-    """`cells.key`, without the marks that a language model puts round a word."""
+def unpunctuated(name: str) -> str:
+    """A name's key without the quotes, asterisks or full stop that a language model may add."""
     return cells.key(name).strip(".\"'*`")
 
 
 def read_classes(fields: Fields, name: str, classes: Sequence[str]) -> np.ndarray:
-    """A column of classes with none missing."""
+    """The class numbers in a column where every cell must hold a class."""
     numbers = class_numbers(column := fields.column(name), classes)
     cells.require(column, numbers >= 0, f"the classes are {listing(classes)}, so correct it")
     return numbers
 
 
 def label_column(fields: Fields, columns: Columns) -> pd.Series:
-    """The labels, if none is a spreadsheet's error or the header of a second, appended table."""
+    """The label column. A spreadsheet's error, or the header of an appended table, is refused."""
     column = fields.column(columns.label)
     is_header = class_numbers(column, [columns.label]) == 0
     cells.require(column, ~is_header, "remove that repeated header")
@@ -64,7 +70,7 @@ def read_labels(fields: Fields, schema: Schema) -> np.ndarray:
     if columns.label not in fields:
         return np.full(len(fields.frame), -1, np.int32)
     column = label_column(fields, columns)
-    # The two spellings of "unknown" come last, so that they win over a class of the same name.
+    # The two ways to say "unknown" come last, so that they override a class of the same name.
     numbers = class_numbers(column, [*classes, "", columns.unlabelled])
     remedy = (
         f"the classes are {listing(classes)}, so correct it, fit with --classes or --class-map, or "
@@ -75,7 +81,7 @@ def read_labels(fields: Fields, schema: Schema) -> np.ndarray:
 
 
 def read_marks(fields: Fields) -> np.ndarray:
-    """The `Mark` of each row."""
+    """How each row was chosen for labelling, as a `Mark`, from the column `chosen_by`."""
     if CHOSEN_BY not in fields:
         return np.zeros(len(fields.frame), np.int32)
     codes, names = cells.spellings(fields.column(CHOSEN_BY))
@@ -83,7 +89,7 @@ def read_marks(fields: Fields) -> np.ndarray:
 
 
 def next_accuracy_mark(marks: np.ndarray) -> str:
-    """What to write in `chosen_by` for a new round of rows that estimate accuracy."""
+    """The text for `chosen_by` that starts a new round of `dirwrap next --target accuracy`."""
     return f"accuracy_{max(marks.max() - Mark.ACCURACY + 1, 0) + 1}"
 
 
@@ -94,7 +100,7 @@ def _mark(name: str) -> int:
 
 
 def read_order(fields: Fields) -> np.ndarray:
-    """Each row's place in the random order that `next` wrote, or 0."""
+    """Each row's place in the random order that `dirwrap next` wrote, or 0 if it has none."""
     order = np.zeros(len(fields.frame), np.uint64)
     if ORDER in fields:
         column = fields.column(ORDER)
@@ -107,7 +113,7 @@ def read_order(fields: Fields) -> np.ndarray:
 
 
 def read_names(fields: Fields, name: str, option: str) -> np.ndarray:
-    """Hashes of the ids or groups in the column `name`, or zeros if no column is named."""
+    """Hashes of the ids or groups in the column that `option` names, or zeros if `name` is ""."""
     if not name:
         return np.zeros(len(fields.frame), np.uint64)
     column = fields.column(name, f"add it, or name another with {option}")
@@ -117,7 +123,7 @@ def read_names(fields: Fields, name: str, option: str) -> np.ndarray:
 
 
 def read_features(piece: Piece, schema: Schema, progress: Progress = iter) -> np.ndarray:
-    """Float32 `[N, D]`, where `D` is 0 if the wrapper uses no features."""
+    """A piece's features as float32 `[N, D]`, where `D` is 0 if the schema has none."""
     fields = Fields(piece.frame)
     if schema.encoder_pin:
         texts = fields.column(schema.columns.text, "name the text's with --text")

@@ -1,4 +1,4 @@
-"""A source of data together with the way to read it. It yields batches."""
+"""Read a table as batches of rows, in as many passes as a workflow needs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
@@ -17,13 +17,22 @@ from dirwrap.rows.labelled import Labelled, gather_labelled, outline
 
 T = TypeVar("T")
 
-# Small language models miss the list more often than not, so only far more than that is an error.
+# A small language model can answer with something other than a class in over half of its rows. So a
+# table is taken to be misread only if far more than half have no answer.
 _MOST_UNANSWERED = 0.75
 _FEWEST_ROWS = 20
 
 
 class Reader(NamedTuple):
-    """Its batches hold the black box's own classes, which `class_map` takes to the user's."""
+    """A table together with the way to read it.
+
+    Attributes:
+        source: The file or DataFrame.
+        schema: Its columns and classes.
+        class_map: `[black box's classes, user's classes]` weights, if the classes differ. Batches
+            hold the black box's own classes, and `map_output` applies this.
+        notes: Remarks for the user, from working out the schema.
+    """
 
     source: Source
     schema: Schema
@@ -40,29 +49,33 @@ class Reader(NamedTuple):
             )
 
     def each(self, read: Callable[[Piece], T]) -> Iterator[T]:
-        """Apply `read` to piece after piece."""
+        """Apply `read` to each piece in turn. An error in it gains the file's name."""
         for piece in self.source.pieces(self.schema.columns.is_header):
             with self.source.naming_errors():
                 result = read(piece)
             yield result
 
     def gather(self, read: Callable[[Piece], T]) -> T:
-        """Join the arrays that `read` makes of all pieces."""
+        """Apply `read` to every piece, and join the resulting arrays along their rows."""
         return join(list(self.each(read)))
 
     def unlabelled(self, piece: Piece, progress: Progress = iter) -> Batch:
-        """A piece's features and output, whatever its other columns hold."""
+        """A piece's features and output. Its labels and other columns are not read or checked."""
         output = read_output(Fields(piece.frame), self.schema)
         return Batch.of(parsing.read_features(piece, self.schema, progress), output)
 
     def outline(self) -> Batch:
-        """The `outline` of all rows."""
+        """All rows, without their features or probabilities, and in the user's classes."""
         return self._join_outlines(self.each(lambda piece: self._outline(self._featureless(piece))))
 
     def labelled(
         self, progress: Progress = iter, *, required: bool = True
     ) -> tuple[Batch, Labelled]:
-        """The `outline` of all rows, and the labelled rows in full. No other row is embedded."""
+        """The `outline` of all rows, and the labelled rows in full.
+
+        Only the labelled rows' features are read or embedded. With `required`, a table that has no
+        labels is refused.
+        """
 
         def read(piece: Piece) -> tuple[tuple[Batch, int], Batch | None]:
             if required:
@@ -78,12 +91,12 @@ class Reader(NamedTuple):
         if required and not any(parts):
             raise InputError(f"{self.source.name}: No row has a label; label some rows first.")
         table, found = self._join_outlines(outlines), [part for part in parts if part]
-        # With no labels, the first row shows the shapes of the empty batch.
+        # With no labels, the batch is empty, and takes its shapes from the table's first row.
         found = found or [take(self.chosen(np.arange(table.size) == 0), slice(0))]
         return table, gather_labelled(table, join(found))
 
     def chosen(self, mask: np.ndarray, progress: Progress = iter) -> Batch:
-        """The features and output of the rows in a mask over the whole table."""
+        """The features and output of the rows for which `mask`, over the whole table, is true."""
         start = 0
 
         def read(piece: Piece) -> Batch | None:
@@ -94,7 +107,8 @@ class Reader(NamedTuple):
         return join([part for part in self.each(read) if part])
 
     def _outline(self, batch: Batch) -> tuple[Batch, int]:
-        # Rows that the class map drops are the user's choice, so they are not counted here.
+        """A piece's outline, and how many of its rows have no answer."""
+        # They are counted before the class map, because a class that maps to none is no fault.
         return outline(batch, self.class_map), int(np.sum(batch.output.predicted < 0))
 
     def _join_outlines(self, parts: Iterable[tuple[Batch, int]]) -> Batch:

@@ -1,4 +1,4 @@
-"""Which columns and classes a table has. It is worked out once, and saved with the wrapper."""
+"""How to read a table. A schema is worked out once, and is then saved with the wrapper."""
 
 import dataclasses
 import functools
@@ -11,7 +11,11 @@ from dirwrap.data.header import Header
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """The names under which to look for each kind of column. An empty name ignores that kind."""
+    """The name under which to look for each kind of column. An empty name ignores that kind.
+
+    The fields mean what those of `Table` do. `unlabelled` is not a column, but the label that means
+    "unknown". Saved wrappers hold these fields, so none may be renamed without a migration.
+    """
 
     label: str = "label"
     prediction: str = "prediction"
@@ -22,54 +26,59 @@ class Columns:
     id: str = ""
     group: str = ""
     probability: str = ""
-    unlabelled: str = ""  # not a column, but a label that means "unknown"
+    unlabelled: str = ""
 
     def is_header(self, key: str) -> bool:
-        """Whether a cell with this key looks like one of these names."""
+        """Whether a cell's `cells.key` is one of these names, or has one of the prefixes."""
         names, prefixes = self._keys
         return key in names or key.startswith(prefixes)
 
     def has_role(self, name: str) -> bool:
-        """Whether a column of this name is read as something other than one class's number."""
+        """Whether this is the name of the label, the prediction, or another single column."""
         return cells.key(name) in self._keys[0]
 
-    def suffixes(self, header: Header) -> list[str]:
-        """The classes that have a column under `prob_prefix`."""
+    def prefixed_classes(self, header: Header) -> list[str]:
+        """The classes whose name follows `prob_prefix` in some column's name."""
         found = header.suffixes(self.prob_prefix)
         return [name for name in found if not self.has_role(self.prob_prefix + name)]
 
     @functools.cached_property
     def _keys(self) -> tuple[tuple[str, ...], ...]:
-        names: tuple[str, ...] = (
-            self.label,
-            self.prediction,
-            self.confidence,
-            self.text,
-            self.probability,
-        )
-        names += (self.id, self.group)
+        """The keys of the names, and those of the prefixes."""
+        output = self.prediction, self.confidence, self.probability
+        names = (self.label, *output, self.text, self.id, self.group)
         prefixes = (self.prob_prefix, self.emb_prefix)
         return tuple(tuple(filter(None, map(cells.key, kind))) for kind in (names, prefixes))
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """How to read a table's rows.
+    """How to read a table's rows. No field may be renamed without a migration.
 
     Attributes:
+        columns: The names of the columns.
         classes: The user's classes, in the order of their numbers.
-        box_classes: The black box's, which differ only under a class map.
-        output: The layout of the black box's output: "class", "confidence", "probability" of one
-            of two classes, "probabilities" in a column each or in a "list", "ranked" classes, or
-            "stated and ranked" if the answer stands apart from those.
-        scale: Its numbers are "plain" probabilities, "log" ones, "logits" or "counts".
-        class_columns: The column of each of `box_classes`, if `prob_prefix` does not find it.
-        positive, cutoff: The class of a lone probability, and where it becomes the answer.
-        needs_prediction: Whether the numbers alone do not give the answer.
-        predicts_user_classes: Whether the answer is already mapped, though the numbers are not.
-        encodings: How to make numbers of features that the user named.
-        features: The columns that make up the embedding, unless there is an `encoder` of text.
-        encoder_pin: All that it takes to embed a text with that encoder as it was done in training.
+        box_classes: The black box's classes, which differ from those only under a class map.
+        output: The layout of the black box's output. It is one of:
+            "class", an answer alone;
+            "confidence", an answer and its probability;
+            "probability", the probability of one of two classes;
+            "probabilities", a column for each class;
+            "list", one column of lists with a number for each class;
+            "ranked", the top few classes with their numbers, or the answers of repeated calls;
+            "stated and ranked", the top few classes, with the answer in another column.
+        scale: What its numbers are: "plain" probabilities, "log" ones, "logits" or "counts".
+        class_columns: The column of each of `box_classes`, if `prob_prefix` does not find them.
+        positive: In the layout "probability", the class that the probability belongs to.
+        cutoff: In that layout, the probability from which `positive` is the answer, if given.
+        needs_prediction: Whether the answer can differ from the most probable class, so that a
+            table must have the prediction column.
+        predicts_user_classes: Whether the prediction column already holds the user's classes,
+            although the numbers are for the black box's.
+        features: The columns that hold the features. It is empty if there is an `encoder`.
+        encodings: How to turn each of those columns into numbers, if the user named them.
+        encoder: The name of the model that embeds the text column.
+        encoder_pin: That model's version, checksums and settings, from `text.pin_encoder`.
     """
 
     columns: Columns

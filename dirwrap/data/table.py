@@ -1,4 +1,4 @@
-"""`Table`: a user's data, with the options that say how to read it."""
+"""`Table`, which holds a user's data and options, and the functions that open one for reading."""
 
 import dataclasses
 import os
@@ -13,7 +13,7 @@ from flax.core import FrozenDict
 from dirwrap import _checks
 from dirwrap._checks import InputError, Progress, Values
 from dirwrap.data import discovery, feature_choice, parsing
-from dirwrap.data.features import count_columns
+from dirwrap.data.features import column_names
 from dirwrap.data.fields import Fields
 from dirwrap.data.reader import Reader
 from dirwrap.data.schema import Columns, Schema
@@ -29,33 +29,41 @@ Origin: TypeAlias = pd.DataFrame | str | os.PathLike
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table:
-    """A DataFrame or a file, and how to read it. The fields are the commands' options for DATA.
+    """A DataFrame or a file, with the options that say how to read it.
 
-    Every workflow also takes a bare DataFrame or path, which is a `Table` with the defaults. A
-    wrapper remembers how its training table was read, so later tables need only the columns
-    whose names differ. The fields from `logits` on are then the wrapper's own, except that
-    `encoder` may name a folder to which its encoder has moved.
+    The options are those that the commands take for their DATA. Every workflow also accepts a bare
+    DataFrame or path, which stands for a `Table` with the defaults.
+
+    A wrapper remembers how its training table was read, so a later table needs only the names of
+    columns that differ. The options from `logits` on are then taken from the wrapper, except that
+    `encoder` may name a folder to which the wrapper's encoder has moved.
 
     Attributes:
         data: A DataFrame, or the path of a table or an `.npz`.
-        label, prediction, confidence, text: Names of columns, by default these, or else JMESPath
-            expressions. `""` ignores one.
+        label: The column of true classes, by default "label". An empty cell is an unlabelled row.
+            Any name of a column here may be a JMESPath expression instead, and "" ignores it.
+        prediction: The column of the black box's answers, by default "prediction".
+        confidence: The column of its probability for each answer, by default "confidence".
+        text: The column of texts to embed, by default "text".
         probability: A column with the probability of one of two classes.
-        unlabelled: A label that means "unknown".
-        prob_prefix, emb_prefix: How the columns of each class, and of the embedding, begin.
-        id: A column that names each row. Rows with one name are the same row.
+        unlabelled: A label, such as "NA", that means "unknown".
+        prob_prefix: How the columns with each class's probability begin, by default "prob_".
+        emb_prefix: How the numbered columns of an embedding begin, by default "emb_".
+        id: A column that identifies each row. Rows with the same id are copies of one row.
         group: A column that says which rows belong together, such as one customer's.
         embeddings: `[N, D]` numbers with a row for each of the table's, or the path of an `.npy`.
-        encoding: Of text files, read or written.
-        logits, log_probs, votes: Whether the black box's numbers are logits, log-probabilities or
-            counts.
-        positive, cutoff: The class that `probability` is of, and where it becomes the answer.
-        classes: All the classes. The default is those that occur.
-        class_map: From the black box's class names to yours, or to `None`. It may also be a table
-            with the columns `prediction` and `label`.
-        average: Average the probabilities that map to one class, instead of summing them.
-        features: Columns to learn from. They may hold categories, and have gaps.
-        encoder: A Hugging Face ONNX model or a folder, to embed the text with.
+        encoding: The encoding of the text files that are read or written.
+        logits: Whether the black box's numbers are logits.
+        log_probs: Whether they are logarithms of probabilities.
+        votes: Whether they are counts, to be divided by each row's sum.
+        positive: The class that `probability` belongs to.
+        cutoff: The value of `probability` from which `positive` is the black box's answer.
+        classes: All the classes. By default they are those that occur in the table.
+        class_map: A mapping from the black box's classes to yours, or to `None` for no class. It
+            may also be a table with the columns `prediction` and `label`.
+        average: Whether to average the probabilities that map to one class, instead of adding them.
+        features: The columns to learn from. They may hold categories, and may have gaps.
+        encoder: The model that embeds `text`: a name on Hugging Face's hub, or a folder.
 
     Example:
         >>> frame = pd.DataFrame({"guess": ["cat", "dog"], "truth": ["dog", None]})
@@ -90,7 +98,7 @@ class Table:
     encoder: str | None = None
 
     def source(self, origin: Origin | None = None) -> Source:
-        """Its own rows, or those of another table in the same encoding."""
+        """The source of this table's rows, or of another table that has the same encoding."""
         if origin is not None:
             return Source(_resolve(origin), self.encoding)
         embeddings = self.embeddings
@@ -101,7 +109,7 @@ class Table:
         return Source(_resolve(self.data), self.encoding, embeddings)
 
     def paths(self, *others: object) -> list[Path]:
-        """The files that it may read, with any further tables. No output may replace them."""
+        """Every file that reading this table and `others` may open. No output may replace one."""
         tables = [Path(one) for one in (self.data, *others) if isinstance(one, str | os.PathLike)]
         siblings = [Source(path).sibling for path in tables]
         named = (self.embeddings, self.class_map, *siblings)
@@ -112,10 +120,16 @@ TableLike: TypeAlias = Table | Origin
 
 
 class TableArrays(NamedTuple):
-    """A table as `fit`, `score` and `certify` take it. `classes` names the class numbers.
+    """A table as the arrays that `fit`, `score` and `certify` take.
 
-    `answers` are the black box's classes, or -1 for none. Where one is not the most probable class,
-    use the workflows: the functions of arrays judge the most probable.
+    Attributes:
+        embeddings: `[N, D]` features, where `D` is 0 if the table has none.
+        predictions: `[N, C]` probabilities from the black box, over `classes`.
+        labels: `[N]` true class numbers, with -1 for an unlabelled row.
+        classes: The name of each class number.
+        answers: `[N]` classes that the black box answered, with -1 for no answer. The functions of
+            arrays judge the most probable class. If the answers can differ from that, as with a
+            `cutoff`, use `fit_table` and the other workflows, which judge the answers.
     """
 
     embeddings: np.ndarray
@@ -126,11 +140,23 @@ class TableArrays(NamedTuple):
 
 
 def read_table(table: TableLike, *, progress: Progress = iter) -> TableArrays:
-    """Read all rows as arrays, with the class map applied and any text embedded.
+    """Read a whole table as arrays, with any class map applied and any text embedded.
 
     Args:
         table: A `Table`, a DataFrame or a path.
         progress: Wraps each long loop, as `tqdm.tqdm` does.
+
+    Returns:
+        The table's features, probabilities, labels, class names and answers.
+
+    Raises:
+        InputError: If the table cannot be read. The message names the cause and a remedy.
+
+    Example:
+        >>> frame = pd.DataFrame({"prob_cat": [0.8, 0.3], "prob_dog": [0.2, 0.7], "label": "cat"})
+        >>> rows = read_table(frame)
+        >>> print(rows.classes, rows.answers, rows.labels)
+        ['cat', 'dog'] [0 1] [0 0]
     """
     table = as_table(table)
     reader = with_features(open_table(table), table)
@@ -147,11 +173,15 @@ def read_table(table: TableLike, *, progress: Progress = iter) -> TableArrays:
 
 
 def as_table(table: TableLike) -> Table:
+    """Wrap a bare DataFrame or path in a `Table` with the default options."""
     return table if isinstance(table, Table) else Table(table)
 
 
 def open_table(table: Table, *, may_lack_labels: bool = False) -> Reader:
-    """Work out the classes of a table that no wrapper has seen."""
+    """A reader for a table that no wrapper has seen. It reads no features until `with_features`.
+
+    Every column that the user named must exist. With `may_lack_labels`, the label's need not.
+    """
     class_map = table.class_map
     if isinstance(class_map, Mapping):
         class_map = pd.DataFrame(class_map.items(), columns=["prediction", "label"], dtype=object)
@@ -173,18 +203,21 @@ def open_table(table: Table, *, may_lack_labels: bool = False) -> Reader:
 
 
 def with_features(reader: Reader, table: Table) -> Reader:
-    """Choose what a new wrapper learns from."""
+    """The reader with the features that a new wrapper should learn from."""
     if len(table.features) and table.encoder:
         raise InputError("Both features and an encoder are named; learn from one of them.")
     names = [table.features] if isinstance(table.features, str) else list(map(str, table.features))
     reader = feature_choice.choose_features(reader, names=names, encoder=table.encoder)
-    width = count_columns(reader.schema.features, reader.schema.encodings or {})
+    width = len(column_names(reader.schema.features, reader.schema.encodings or {}))
     check_count(reader, width, "features", MAX_FEATURES)
     return reader
 
 
 def open_for(wrapper: Wrapper, table: Table) -> Reader:
-    """Read a table as the wrapper's own was read, but for the columns that it names."""
+    """A reader that reads `table` as the wrapper's training table was read.
+
+    Any column names that `table` gives replace the saved ones.
+    """
     by_name = len(table.classes) or len(table.features) or table.encoder
     if (by_name or table.class_map is not None) and "schema" not in wrapper.metadata:
         raise InputError(
@@ -215,7 +248,7 @@ def open_for(wrapper: Wrapper, table: Table) -> Reader:
 
 
 def with_schema(wrapper: Wrapper, reader: Reader) -> Wrapper:
-    """The wrapper with all that `open_for` needs."""
+    """The wrapper with the reader's schema in its metadata, from which `open_for` takes it."""
     metadata = {**wrapper.metadata, "schema": dataclasses.asdict(reader.schema)}
     return wrapper.replace(metadata=FrozenDict(metadata))
 
@@ -247,7 +280,7 @@ def _columns(columns: Columns, table: Table) -> Columns:
 
 
 def _numbered_schema(wrapper: Wrapper, table: Table) -> Schema:
-    """For a wrapper fitted to arrays, which knows classes and features by number."""
+    """The schema for a wrapper fitted to arrays, which knows classes and features by number."""
     counts = wrapper.num_classes, wrapper.num_box_classes
     classes, box_classes = (list(map(str, range(count))) for count in counts)
     schema = open_table(

@@ -1,4 +1,4 @@
-"""The one form in which rows pass from the readers to the models."""
+"""`Batch`, the one form in which rows pass from tables and arrays to the models."""
 
 import enum
 import hashlib
@@ -20,24 +20,25 @@ _WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0+)?")
 
 
 class Mark(enum.IntEnum):
-    """How a row was chosen for labelling."""
+    """How a row was chosen for labelling, as the column `chosen_by` records it."""
 
-    NONE = 0
-    UNIFORM = 1
-    SEARCH = 2  # by a search for an extreme class
-    FOREIGN = 3  # in a way that dirwrap does not know
+    NONE = 0  # not by dirwrap, if at all
+    UNIFORM = 1  # as part of a random sample of the table
+    SEARCH = 2  # by a search for the least accurate class, or another extreme one
+    FOREIGN = 3  # by something that `chosen_by` names but dirwrap does not know
     WRAPPER = 4  # by its features, to teach a wrapper
     ACCURACY = 5  # in a first round for estimating accuracy; the later rounds count up from here
 
 
 class Output(NamedTuple):
-    """What the black box said of `N` rows.
+    """What the black box returned for `N` rows.
 
     Attributes:
-        predicted: Its answer, which need not be its most probable class. -1 is no answer.
-        confidence: The probability that it gave to that answer.
-        probabilities: `[N, C]`; its evidence for every class, made to sum to 1.
-        stated: The answer in the user's classes, if the table gives that beside unmapped evidence.
+        predicted: `[N]` answers. An answer need not be the most probable class, and -1 is none.
+        confidence: `[N]` probabilities that the black box gave to its answers, if it gave any.
+        probabilities: `[N, C]` probabilities that sum to 1, if it gave numbers for several classes.
+        stated: `[N]` answers in the user's classes, if a table gives those beside probabilities
+            over the black box's own classes.
     """
 
     predicted: np.ndarray
@@ -47,25 +48,25 @@ class Output(NamedTuple):
 
     @classmethod
     def of(cls, probabilities: np.ndarray) -> "Output":
-        """The output that consists of `[N, C]` probabilities. A uniform row is no answer."""
+        """The output whose answers are the most probable classes. A uniform row has no answer."""
         predicted = probabilities.argmax(axis=1)
         confidence = probabilities[np.arange(len(predicted)), predicted]
         answered = probabilities.min(axis=1) < confidence
         return cls(np.where(answered, predicted, -1), confidence, probabilities)
 
     def confidence_or_one(self) -> np.ndarray:
-        """A class that comes without a confidence counts as certain."""
+        """The confidences, or 1 for every row if the black box gave none."""
         return np.ones(len(self.predicted)) if self.confidence is None else self.confidence
 
     def as_probabilities(self, num_classes: int) -> np.ndarray:
-        """Float32 `[N, C]`. Beside a lone confidence, the other classes share the rest."""
+        """Float32 `[N, C]`. If only the answer has a confidence, other classes share the rest."""
         if self.probabilities is not None:
             return self.probabilities
         return spread(self.predicted, self.confidence_or_one(), num_classes)
 
 
 class Batch(NamedTuple):
-    """`N` checked rows. Whatever builds a batch checks its values, and nothing does so again.
+    """`N` rows whose values have been checked. Code that receives a batch need not check it.
 
     Attributes:
         features: Float32 `[N, D]`, where `D` may be 0.
@@ -75,7 +76,7 @@ class Batch(NamedTuple):
         groups: Hashes of the names of the groups that they belong to, or 0.
         marks: A `Mark` for each row.
         order: Each row's place in its table's random order, from 1 up, or 0 if it has none.
-        row_numbers: How a message should refer to each row.
+        row_numbers: The number by which a message should refer to each row.
     """
 
     features: np.ndarray
@@ -89,7 +90,7 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, features: np.ndarray, output: Output) -> "Batch":
-        """Rows of which nothing else is known."""
+        """A batch of unlabelled rows with no ids, groups or marks."""
         size = len(features)
         nothing, unmarked = np.zeros(size, np.uint64), np.zeros(size, np.int32)
         labels = np.full(size, -1, np.int32)
@@ -101,14 +102,14 @@ class Batch(NamedTuple):
 
 
 def take(tree: T, rows: np.ndarray | slice) -> T:
-    """Those rows of every array. A mask that keeps them all costs no copy."""
+    """The given rows of every array in a pytree. A mask that keeps all rows copies nothing."""
     if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
         return tree
     return jax.tree.map(lambda field: field[rows], tree)
 
 
 def join(trees: Sequence[T]) -> T:
-    """The rows of several trees of arrays, one after another."""
+    """Concatenate several pytrees of arrays along their rows."""
     return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
 
 
@@ -123,7 +124,7 @@ def from_arrays(
     groups: Values | None = None,
     prefix: str = "",
 ) -> Batch:
-    """Check a caller's arrays. `prefix` stands before their names in a message."""
+    """Check a caller's arrays and make a batch. Errors put `prefix` before an array's name."""
     num_box_classes = num_classes if class_map is None else len(class_map)
     p = _checks.predictions(predictions, num_box_classes, name=f"{prefix}predictions")
     name = f"{prefix}embeddings"
@@ -142,7 +143,7 @@ def from_arrays(
 
 
 def as_features(name: str, values: np.ndarray) -> np.ndarray:
-    """Finite `[N, D]` numbers as float32, if they fit."""
+    """Finite `[N, D]` numbers as float32. Too many columns, or too large a value, is refused."""
     if values.shape[1] > MAX_FEATURES:
         raise InputError(
             f"{name} has {values.shape[1]} columns; reduce them to {MAX_FEATURES} or fewer."
@@ -154,9 +155,9 @@ def as_features(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def hash_names(names: Iterable[object]) -> np.ndarray:
-    """A 64-bit hash of each name, or 0 for a missing one.
+    """A 64-bit hash of each id or group name, or 0 for a missing one.
 
-    A spreadsheet turns `007` into `7` and pandas turns that into `7.0`, so all three agree.
+    A spreadsheet turns `007` into `7` and pandas turns that into `7.0`, so all three get one hash.
     """
 
     def digest(name: object) -> bytes:

@@ -1,4 +1,4 @@
-"""A table's labelled rows, with all that is known of where they come from."""
+"""A table's labelled rows, with which of them are copies and which are a random sample."""
 
 from typing import NamedTuple
 
@@ -15,10 +15,11 @@ class Labelled(NamedTuple):
 
     Attributes:
         batch: The rows.
-        positions: Where they stand in their table.
+        positions: Each row's position in the whole table.
         output: The black box's class and confidence, in the user's classes.
-        copies: Which are copies of each other.
-        random, doubts: As in `Provenance`.
+        copies: Which rows are copies of each other.
+        random: Whether each row belongs to a random sample of the table.
+        doubts: Messages that say why some labels could not be taken for a random sample.
     """
 
     batch: Batch
@@ -29,17 +30,20 @@ class Labelled(NamedTuple):
     doubts: tuple[str, ...]
 
     def among(self, rows: np.ndarray) -> "Labelled":
-        """Some of the rows."""
+        """The rows that a mask or an array of positions selects."""
         batch, positions, output, random = take((*self[:3], self.random), rows)
         return Labelled(batch, positions, output, self.copies.among(rows), random, self.doubts)
 
     def group_firsts(self) -> np.ndarray:
-        """For each row, the position of the first in its group."""
+        """For each row, the position of the first row in its group, or its own if it has none."""
         return first_equal(self.batch.groups, missing=0)
 
 
 def outline(batch: Batch, class_map: np.ndarray | None) -> Batch:
-    """A few numbers a row: no features, and only a class and confidence, in the user's classes."""
+    """A batch cut down to a few numbers a row, so that a whole large table fits in memory.
+
+    It has no features and no probabilities. Its answers and confidences are in the user's classes.
+    """
     output = map_output(batch.output, class_map)._replace(probabilities=None)
     return batch._replace(features=np.zeros((batch.size, 0), np.float32), output=output)
 
@@ -50,7 +54,7 @@ def labelled_rows(batch: Batch, class_map: np.ndarray | None) -> Labelled:
 
 
 def gather_labelled(table: Batch, batch: Batch) -> Labelled:
-    """From the `outline` of a whole table, and its labelled rows in full."""
+    """Combine the `outline` of a whole `table` with `batch`, its labelled rows in full."""
     positions = np.flatnonzero(table.labels >= 0)
     output, provenance = take(table.output, positions), trace_labels(table)
     copies = find_copies(batch, output)

@@ -1,19 +1,24 @@
-"""Bring embeddings of any units to one size."""
+"""Standardise features, whatever their units."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-_LARGEST_WEIGHT = 3.0
+_LARGEST_WEIGHT = 3.0  # how many times wider or narrower than the median a scaled column may be
 _LARGEST_VALUE = 30.0
 _QUANTILE_ROWS = 2048
-_WILD = 2.0  # times the width of the middle nine tenths, beyond it: 8 deviations of a normal column
+# A value is an outlier if it lies beyond its column's 5% or 95% quantile by this many times the
+# distance between them. In a normal column, that is 8 standard deviations from the mean.
+_OUTLIER_WIDTHS = 2.0
 
 
 class Scaler(NamedTuple):
     """Centres each column, and scales the average column to variance 1, in NumPy or JAX.
 
-    `limits` is `[2, D]`, and is there only if training had wild values, which it cuts short.
+    Attributes:
+        centre: `[D]` means to subtract.
+        scale: `[D]` factors to multiply by then. A constant column has the factor 0.
+        limits: `[2, D]` bounds to clip to first, or `None` if the training rows had no outliers.
     """
 
     centre: Any
@@ -28,10 +33,11 @@ class Scaler(NamedTuple):
 
 
 def fit_scaler(embeddings: np.ndarray) -> Scaler:
-    """Measure the columns of rows in random order, and silence the constant ones.
+    """Fit a scaler to `[N, D]` rows, which must be in random order: the first few give quantiles.
 
-    A wider column matters more in a learned embedding, but in a table its width is only a choice
-    of units. So columns keep their relative widths, up to a small factor from the median.
+    In a learned embedding, a column with a wider spread matters more. In a table, the spread only
+    reflects a choice of units. As a compromise, columns keep their relative spreads, but only up to
+    a small factor from the median spread.
     """
     limits = _limits(embeddings)
     if limits is not None:
@@ -49,9 +55,9 @@ def fit_scaler(embeddings: np.ndarray) -> Scaler:
 
 
 def _limits(embeddings: np.ndarray) -> np.ndarray | None:
-    """Bounds on the columns with a value far from the rest, such as -999 for "unknown"."""
+    """Bounds for the columns that have outliers, such as -999 for "unknown", if any column does."""
     low, high = np.quantile(embeddings[:_QUANTILE_ROWS].astype(float), (0.05, 0.95), axis=0)
-    limits = np.stack([low - _WILD * (high - low), high + _WILD * (high - low)])
-    wild = (high > low) & ((embeddings < limits[0]) | (embeddings > limits[1])).any(axis=0)
+    limits = np.stack([low - _OUTLIER_WIDTHS * (high - low), high + _OUTLIER_WIDTHS * (high - low)])
+    has_outliers = (high > low) & ((embeddings < limits[0]) | (embeddings > limits[1])).any(axis=0)
     widest = np.finfo(np.float32).max * np.array([[-1.0], [1.0]])
-    return np.where(wild, np.clip(limits, *widest), widest) if wild.any() else None
+    return np.where(has_outliers, np.clip(limits, *widest), widest) if has_outliers.any() else None

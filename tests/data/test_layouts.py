@@ -1,6 +1,7 @@
 """One black box's output in many layouts. Each is read as it is, or by following the message."""
 
 import json
+import math
 import re
 import shlex
 
@@ -47,9 +48,9 @@ def read(tmp_path, columns, options="", suffix=".csv"):
     pytest.fail(f"The advice leads nowhere: {message}")
 
 
-def ranked(count, name="label", number="score", of=lambda p: p):
+def ranked(count, name="label", number="score", of=float):
     return [
-        [{name: str(NAMES[c]), number: float(of(p[c]))} for c in order[:count]]
+        [{name: str(NAMES[c]), number: of(p[c])} for c in order[:count]]
         for p, order in zip(P, RANKS, strict=True)
     ]
 
@@ -68,7 +69,7 @@ def by_class(template, values=P, names=NAMES):
 
 
 CHOICE = "response.body.choices[0]"
-CHATS = {"response": [chat(one) for one in ranked(2, "token", "logprob", np.log)]}
+CHATS = {"response": [chat(one) for one in ranked(2, "token", "logprob", math.log)]}
 TOP_TWO = np.where(P.min(axis=1, keepdims=True) < P, P, np.nan)
 ANSWER = {"prediction": NAMES[TOP]}
 THREE_CLASSES = {
@@ -89,6 +90,7 @@ THREE_CLASSES = {
         ".csv",
     ),
     "top three": ({"prediction": ranked(3)}, "", ".jsonl"),
+    "top three with numbers as text": ({"prediction": ranked(3, of=str)}, "", ".jsonl"),
     "top one": ({"prediction": [one[0] for one in ranked(1)]}, "", ".jsonl"),
     "top two through pandas": ({"output": ranked(2)}, "", ".csv"),
     "top two by expressions": (
@@ -185,6 +187,12 @@ def test_partial_evidence_keeps_its_answer_on_top():
         rows.predictions[0], np.array([0.2, 0.05, 0.05]) + 0.7 / 3, rtol=1e-6
     )
     np.testing.assert_allclose(rows.predictions[1:], 1 / 3)
+
+
+def test_top_classes_may_be_numbers():
+    entries = [[{"label": 2, "score": 0.7}, {"label": 0, "score": 0.2}]]
+    rows = dirwrap.read_table(dirwrap.Table(pd.DataFrame({"prediction": entries}), classes="012"))
+    np.testing.assert_allclose(rows.predictions, [[0.2, 0.1, 0.7]], rtol=1e-6)
 
 
 def test_a_probability_may_overshoot_by_rounding(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dirwrap import InputError, Table, read_table
+from dirwrap import InputError, Table, choose_rows, read_table
 from dirwrap.data import cells, numeric
 from dirwrap.data.discovery import discover
 from dirwrap.data.feature_choice import choose_features
@@ -216,3 +216,39 @@ def test_an_id_that_gaps_made_a_float_keeps_its_digits():
 def test_half_an_emoji_in_an_answer_is_no_class():
     frame = pd.DataFrame({"prediction": ["a", "b", "a \ud83d"]}, dtype=object)
     assert read_table(Table(frame, classes="ab")).answers.tolist() == [0, 1, -1]
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        (["1,234.5", "2,653", "7"], [1234.5, 2653, 7]),
+        (["1,234,567", "-2,653"], [1234567, -2653]),
+        (["2\xa0653", "1 234 567", "1 234,5", "2,653"], [2653, 1234567, 1234.5, 2.653]),
+    ],
+)
+def test_grouped_thousands_are_read_where_the_column_shows_what_the_marks_mean(typed, expected):
+    frame = pd.DataFrame({"prediction": "a", "income": typed})
+    rows = read_table(Table(frame, classes="ab", features=["income"]))
+    np.testing.assert_allclose(rows.embeddings[:, 0], expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("typed", [["2,653", "0.5"], ["1,234.5", "0,5"], ["12 34"], ["1.234,5"]])
+def test_other_marks_among_digits_are_refused(typed):
+    with pytest.raises(InputError, match=f"In row 0, income is '{typed[0]}'"):
+        numeric.read(pd.DataFrame({"income": typed}))
+
+
+def test_invisible_characters_make_no_new_class_and_symbols_keep_their_form():
+    labels = ["5 ℃\0", "\x1b[32m5 ℃\x1b[0m", "\u200bhot", "5 °C"]
+    rows = read_table(pd.DataFrame({"prediction": ["5 ℃", "hot"] * 2, "label": labels}))
+    assert (rows.classes, rows.labels.tolist()) == (["5 ℃", "hot"], [0, 0, 1, 0])
+
+
+def test_reading_and_marking_leave_the_users_frame_as_it_was(key):
+    frame = pd.DataFrame({"prediction": list("abab"), "label": ["a", None] * 2, "chosen_by": ""})
+    frame["sparse"] = pd.arrays.SparseArray([0.5, np.nan, 1, 2])
+    before = frame.copy()
+    read_table(Table(frame, features=["sparse"]))
+    marked = choose_rows(key, frame, 1, strategy="uniform").frame
+    marked.loc[:, "label"] = "b"
+    pd.testing.assert_frame_equal(frame, before)

@@ -208,6 +208,10 @@ def test_a_network_that_pools_for_itself_may_have_further_modules(tmp_path):
     assert_directions(embed_text(TEXTS, model=tmp_path), [tokens(t).min(axis=0) for t in TEXTS])
 
 
+def test_half_an_emoji_is_an_unknown_word(folder):
+    assert_directions(embed_text(["good \ud83d"], model=folder), means(["good [UNK]"]))
+
+
 def test_no_texts_and_no_tokens(tmp_path):
     model = write_encoder(tmp_path, ends=False)
     assert embed_text([], model=model).shape == (0, 4)

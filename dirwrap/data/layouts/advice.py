@@ -1,4 +1,7 @@
-"""Guess the options that would read a table, from its first rows. Only messages use the guess."""
+"""Guess from a table's first rows which options would read it.
+
+A guess is only ever shown in a message. It never decides how a table is read.
+"""
 
 import contextlib
 import json
@@ -18,7 +21,7 @@ from dirwrap.data.layouts import lists
 from dirwrap.data.layouts.detection import (
     ANSWER_NAME,
     NUMBER_NAME,
-    cut_class,
+    class_above_cutoff,
     find_layout,
     sample_numbers,
 )
@@ -30,19 +33,19 @@ _ROWS, _MOST_COLUMNS, _DEEPEST = 200, 200, 10
 
 
 def suggest(frame: pd.DataFrame, columns: Columns) -> dict[str, str]:
-    """Options to add, by name. A flag has an empty value."""
+    """The options to add, such as `{"prediction": "guess"}`. A flag has the value ""."""
     fields = Fields(frame.head(_ROWS))
     paths = {path: fields.column(path) for path in _paths(fields)}
     options: dict[str, str] = {}
-    label = columns.label if columns.label in fields else _label(paths)
+    label = columns.label if columns.label in fields else _guess_label(paths)
     if label and label != columns.label:
         options["label"] = label
     classes = set(map(cells.key, count_names(fields.column(label)))) if label else set()
     answer = columns.prediction if columns.prediction in fields else None
-    if answer is None and (answer := _answer(paths, label, classes)):
+    if answer is None and (answer := _guess_answer(paths, label, classes)):
         options["prediction"] = answer
     if answer is None or (kind := lists.kind_of(fields.column(answer))) == "value":
-        options |= _numbers(fields, paths, answer, classes)
+        options |= _guess_numbers(fields, paths, answer, classes)
     elif kind == "pairs":
         values = sample_numbers(fields, find_layout(fields, Columns(prediction=answer), ()))
         options |= {"log-probs": ""} if (values < 0).any() else {}
@@ -50,13 +53,13 @@ def suggest(frame: pd.DataFrame, columns: Columns) -> dict[str, str]:
 
 
 def spell(options: dict[str, str]) -> str:
-    """As they would be typed."""
+    """Options as they would be typed in a shell."""
     parts = ([f"--{name}", value] if value else [f"--{name}"] for name, value in options.items())
     return shlex.join(word for part in parts for word in part)
 
 
 def _paths(fields: Fields) -> Iterator[str]:
-    """The names of the columns, with expressions for the values inside those that are nested."""
+    """The name of each column, or for a nested one, a JMESPath expression for each value in it."""
 
     def inside(path: str, value: Any, depth: int) -> Iterator[str]:
         if depth < _DEEPEST and isinstance(value, list) and len(value) == 1:
@@ -68,19 +71,19 @@ def _paths(fields: Fields) -> Iterator[str]:
             yield path
 
     for name in map(str, fields.frame.columns[:_MOST_COLUMNS]):
-        with contextlib.suppress(InputError):  # a name that is empty or repeats
+        with contextlib.suppress(InputError):  # The name may be empty, or may repeat.
             values = list(map(as_python, fields.column(name).head(20).tolist()))
             paths = {path: None for value in values for path in inside(_quoted(name), value, 0)}
             yield from (name if path == _quoted(name) else path for path in list(paths)[:50])
 
 
-def _label(paths: dict[str, pd.Series]) -> str | None:
+def _guess_label(paths: dict[str, pd.Series]) -> str | None:
     names = (path for path in paths if not ANSWER_NAME.search(cells.key(path)) and "." not in path)
     return next((path for path in names if _LABEL_NAME.search(cells.key(path))), None)
 
 
-def _answer(paths: dict[str, pd.Series], label: str | None, classes: set[str]) -> str | None:
-    """The value that most often names a class. A fitting name settles what that leaves open."""
+def _guess_answer(paths: dict[str, pd.Series], label: str | None, classes: set[str]) -> str | None:
+    """The path whose values most often name a class. A name such as "y_pred" breaks a tie."""
 
     def merit(path: str) -> tuple[float, bool]:
         column, named = paths[path], bool(ANSWER_NAME.search(cells.key(path)))
@@ -93,7 +96,7 @@ def _answer(paths: dict[str, pd.Series], label: str | None, classes: set[str]) -
                 return 0, False
         hits = np.isin(cells.keys(names), list(classes))
         share = len(set(rows[hits])) / len(column)
-        # Any column of 0 and 1 names those classes, so numbers need a fitting name too.
+        # Any column of 0 and 1 would match numbered classes, so its name must fit as well.
         if not classes or all(name.isdigit() for name in classes):
             share = float(named and (share > 0.5 or not classes))
         return round(share, 1), named
@@ -103,10 +106,10 @@ def _answer(paths: dict[str, pd.Series], label: str | None, classes: set[str]) -
     return best if best and merits[best][0] >= 0.25 else None
 
 
-def _numbers(
+def _guess_numbers(
     fields: Fields, paths: dict[str, pd.Series], answer: str | None, classes: set[str]
 ) -> dict[str, str]:
-    """The options for the black box's number that lies nearest to its answer."""
+    """The options that name the black box's number. One nested beside the answer is preferred."""
     named = [path for path in paths if NUMBER_NAME.search(cells.key(path.rpartition(".")[2]))]
     for path in sorted(named, key=lambda one: -_shared_steps(one, answer or "")):
         if lists.kind_of(paths[path]) != "value":
@@ -122,7 +125,11 @@ def _numbers(
             return {"confidence": path, "log-probs": ""}
         if given.min() < 0 or given.max() > 1.005:
             continue
-        if answer and given.min() < 0.5 and (above := cut_class(values, fields.column(answer))):
+        if (
+            answer
+            and given.min() < 0.5
+            and (above := class_above_cutoff(values, fields.column(answer)))
+        ):
             return {"probability": path, "positive": above}
         if answer:
             return {"confidence": path}

@@ -1,4 +1,4 @@
-"""How a table lays out the black box's output, as far as its first rows show."""
+"""Find how a table lays out the black box's output, from its header and its first rows."""
 
 import dataclasses
 import itertools
@@ -20,9 +20,11 @@ from dirwrap.data.layouts import lists
 from dirwrap.data.schema import Columns
 from dirwrap.data.values import as_python
 
+# Usual names for a column of answers and for one of numbers, and usual prefixes before a class.
 ANSWER_NAME = re.compile(r"(^|_)(pred|preds|predict|predicted|predictions?|y_?pred|y_?hat)(_|$)")
 NUMBER_NAME = re.compile(r"prob|score|conf|^p$|^p_?1$")
 _PREFIX = re.compile(r"(p|proba?s?|probability|probabilities|pred|prediction|score|conf)?[_.(]?")
+# Pairs of class names in which the second is, by convention, the positive class.
 _POSITIVE = {
     "0": "1",
     "-1": "1",
@@ -31,7 +33,7 @@ _POSITIVE = {
     "neg": "pos",
     "negative": "positive",
 }
-_MOST_VOTES = 50  # larger whole numbers may be percentages
+_MOST_VOTES = 50  # Whole numbers with a larger sum may be percentages.
 
 
 class NoAnswers(InputError):
@@ -39,23 +41,26 @@ class NoAnswers(InputError):
 
 
 class Layout(NamedTuple):
-    """The fields of a `Schema` that do not need the whole table."""
+    """Those fields of a `Schema` that the first rows settle.
+
+    `box_classes` is empty unless the layout itself names the classes, as a column for each does.
+    """
 
     output: str
     columns: Columns
     class_columns: Sequence[str] = ()
-    box_classes: Sequence[str] = ()  # if the layout itself names them
+    box_classes: Sequence[str] = ()
 
 
 def find_layout(fields: Fields, columns: Columns, names: Sequence[str]) -> Layout:
-    """`names` are classes that may have a column each."""
+    """The layout that the named columns have. `names` are classes to look for in the header."""
     has_answers, has_numbers = columns.prediction in fields, columns.confidence in fields
     if columns.probability:
         if lists.kind_of(fields.column(columns.probability, "correct it")) == "value":
             return Layout("probability", columns)
         columns = dataclasses.replace(columns, confidence=columns.probability, probability="")
         has_numbers = True
-    elif suffixes := columns.suffixes(fields):
+    elif suffixes := columns.prefixed_classes(fields):
         return _prefixed(fields, columns, suffixes, names)
     answers = lists.kind_of(fields.column(columns.prediction)) if has_answers else None
     if answers == "numbers":
@@ -75,7 +80,7 @@ def find_layout(fields: Fields, columns: Columns, names: Sequence[str]) -> Layou
         if kind != "value":
             moved = dataclasses.replace(columns, prediction=columns.confidence, confidence="")
             return Layout("ranked", moved)
-    elif found := _unannounced(fields, columns, names):
+    elif found := _find_unnamed(fields, columns, names):
         return found
     if not has_answers:
         found_names = listing(map(str, fields.frame.columns))
@@ -84,7 +89,7 @@ def find_layout(fields: Fields, columns: Columns, names: Sequence[str]) -> Layou
 
 
 def sample_numbers(fields: Fields, layout: Layout) -> np.ndarray:
-    """`[rows, numbers]` of the black box's, with NaN for those that are absent or unreadable."""
+    """The black box's numbers in the first rows, with NaN where one is absent or unreadable."""
     columns, frame = layout.columns, pd.DataFrame()
     if layout.output == "probabilities":
         prefixed = (columns.prob_prefix + name for name in layout.box_classes)
@@ -102,7 +107,11 @@ def sample_numbers(fields: Fields, layout: Layout) -> np.ndarray:
 
 
 def check_scale(values: np.ndarray, layout: Layout, scale: str) -> str:
-    """What the numbers are. Where most rows contradict `scale`, name the option that fits them."""
+    """Check a `Schema.scale` against a sample of the numbers, and return the scale to use.
+
+    Small whole numbers are taken for counts. Any other mismatch in most rows is an error, which
+    names the option that fits them.
+    """
     single = layout.output in ("probability", "confidence")
     if scale == "counts" and single:
         raise InputError("One count says nothing without the others; give a number for each class.")
@@ -133,7 +142,7 @@ def check_scale(values: np.ndarray, layout: Layout, scale: str) -> str:
 
 
 def positive_class(classes: Sequence[str], above_cutoff: str | None) -> str | None:
-    """The one of two classes that a probability is of: the `cut_class` if any, or else by name."""
+    """Which of two classes is positive: the one `above_cutoff` if known, or else by its name."""
     if above_cutoff:
         return next((name for name in classes if cells.key(name) == cells.key(above_cutoff)), None)
     for first, second in (classes, classes[::-1]):
@@ -142,8 +151,8 @@ def positive_class(classes: Sequence[str], above_cutoff: str | None) -> str | No
     return None
 
 
-def cut_class(chances: np.ndarray, answers: pd.Series) -> str | None:
-    """The answer given above a cut-off, if cutting `chances` somewhere gives the two answers."""
+def class_above_cutoff(chances: np.ndarray, answers: pd.Series) -> str | None:
+    """If some cut-off on `chances` explains all the answers, the answer that is given above it."""
     names = cells.spelt(answers)[: len(chances)]
     ranges = sorted(
         (own.min(), own.max(), name)
@@ -155,7 +164,11 @@ def cut_class(chances: np.ndarray, answers: pd.Series) -> str | None:
 
 
 def list_classes(values: np.ndarray, names: Sequence[str], answers: pd.Series | None) -> list[str]:
-    """The class at each place in a list of probabilities: its number, or the answer given there."""
+    """The class at each place in lists of probabilities.
+
+    If the classes are numbers, each is its own place. Otherwise a place belongs to the class that
+    is most often the answer when that place holds the largest probability.
+    """
     numbers = list(map(str, range(values.shape[1])))
     if set(names) <= set(numbers):
         return numbers
@@ -175,7 +188,7 @@ def list_classes(values: np.ndarray, names: Sequence[str], answers: pd.Series | 
 
 
 def some_names(fields: Fields, columns: Columns) -> list[str]:
-    """The classes that the first rows' labels and plain answers show."""
+    """The class names among the first rows' labels and answers, unless those are lists."""
     found = (fields.column(name) for name in (columns.label, columns.prediction) if name in fields)
     counts = sum(
         (count_names(one) for one in found if lists.kind_of(one) == "value"), Counter[str]()
@@ -187,7 +200,11 @@ def some_names(fields: Fields, columns: Columns) -> list[str]:
 def _prefixed(
     fields: Fields, columns: Columns, suffixes: list[str], names: Sequence[str]
 ) -> Layout:
-    """A short prefix such as "p" also catches columns such as "predict" and "price"."""
+    """The layout of columns that begin with `prob_prefix`.
+
+    A short prefix such as "p" also matches "predict" and "price". Those are left out if the columns
+    that do name classes sum to 1 without them.
+    """
     keys = set(map(cells.key, names))
     kept = [name for name in suffixes if cells.key(name) in keys or name.isdigit()]
     if columns.prob_prefix[-1].isalnum() and 2 <= len(kept) < len(suffixes):
@@ -199,8 +216,8 @@ def _prefixed(
     return Layout("probabilities", columns, found, suffixes)
 
 
-def _unannounced(fields: Fields, columns: Columns, names: Sequence[str]) -> Layout | None:
-    """Probabilities that no option names: one column a class, or a column of lists."""
+def _find_unnamed(fields: Fields, columns: Columns, names: Sequence[str]) -> Layout | None:
+    """Look for probabilities that no option names, in a column for each class or in lists."""
     headers = [
         name for name in map(cells.spelling, fields.frame.columns) if not columns.has_role(name)
     ]
@@ -217,7 +234,7 @@ def _unannounced(fields: Fields, columns: Columns, names: Sequence[str]) -> Layo
             continue
         own = {name: key[len(prefix) :] for name, key in keys.items() if key.startswith(prefix)}
         seen = {name: by_key[key] for name, key in own.items() if key in by_key}
-        # A class that the first rows do not show has its column all the same.
+        # A rare class may be absent from the first rows' labels and answers, but it has a column.
         every = {
             name: by_key.get(key, name[len(prefix) :].rstrip(")"))
             for name, key in own.items()
@@ -243,7 +260,7 @@ def _is_fraction(fields: Fields, name: str) -> bool:
 
 
 def _are_probabilities(fields: Fields, names: Sequence[str]) -> bool:
-    """Columns of only 0 and 1 are not, since they may be the labels again."""
+    """Whether most rows sum to 1 or 100. Columns of only 0 and 1 may be one-hot labels instead."""
     values = _sample(fields.columns(names))
     values = np.nan_to_num(values[~np.isnan(values).all(axis=1)], posinf=0, neginf=0)
     whole = _checks.sums_to_one(values) | _checks.sums_to_one(values / 100)
@@ -251,5 +268,5 @@ def _are_probabilities(fields: Fields, names: Sequence[str]) -> bool:
 
 
 def _sample(frame: pd.DataFrame) -> np.ndarray:
-    """The first rows' numbers. A faulty cell is NaN here, and the reader will name it."""
+    """The first rows' numbers. A faulty cell is NaN here, and is reported when it is read."""
     return numeric.parse(frame.head(1000))

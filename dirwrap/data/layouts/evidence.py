@@ -1,14 +1,13 @@
-"""The black box's output, from a table in any layout.
+"""Read the black box's output from a table in any layout.
 
-An output is an answer, which may be missing or differ from the most probable class, and evidence
-for the classes, which may be partial.
+A row's answer may be missing, or may differ from its most probable class. Its evidence may cover
+only some of the classes, and is then completed to probabilities that sum to 1.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from dirwrap import _checks
 from dirwrap._checks import InputError
@@ -23,14 +22,14 @@ from dirwrap.rows.batch import Output
 
 NO_DATA = "remove that row, which holds no data"
 _FOOTERS = ("total", "totals", "grand_total", "sum", "average", "```")
-_OVERSHOOT = 0.005  # what rounding to two decimals can add
+_OVERSHOOT = 0.005  # Rounding to two decimals can add this much to a probability.
 
 
 def read_output(fields: Fields, schema: Schema) -> Output:
-    """The black box's output, in its own classes."""
+    """The black box's output for one piece of a table, in the black box's own classes."""
     output = _READERS[schema.output](fields, schema)
     if len(output.predicted) and output.predicted[-1] < 0:
-        # A row of totals has no answer either, but it is no call to the black box.
+        # A last row of totals has no answer either, but must not count as a failed call.
         last = fields.frame.iloc[-1:, 0]
         is_footer = cells.key(last.iloc[0]).rstrip(":") in _FOOTERS
         cells.require(last, np.array([not is_footer]), NO_DATA)
@@ -47,8 +46,8 @@ def _class_and_confidence(fields: Fields, schema: Schema) -> Output:
     answered = predicted >= 0
     frame = fields.columns([schema.columns.confidence], "name it with --confidence")[answered]
     stated = _one_probability(frame, schema.scale)
-    cells.require(frame, ~np.isnan(stated), "put a plain number there, such as 0.25")
-    # A language model also gives some probability to words that are neither class.
+    cells.require(frame, ~np.isnan(stated), numeric.NUMBER_REMEDY)
+    # Log-probabilities are exempt, since a language model spends some on words that are no class.
     if len(schema.box_classes) == 2 and schema.scale == "plain":
         remedy = (
             "of two classes the predicted one has 0.5 or more, so give its own probability, or "
@@ -75,36 +74,41 @@ def _one_of_two(fields: Fields, schema: Schema) -> Output:
     return _combine(fields, schema, frame, read, cut)
 
 
-def _one_a_class(fields: Fields, schema: Schema) -> Output:
+def _column_for_each_class(fields: Fields, schema: Schema) -> Output:
     frame = _class_columns(fields, schema)
-    return _combine(fields, schema, frame, lambda rows: _listed(frame[rows], schema.scale))
+    return _combine(
+        fields, schema, frame, lambda rows: _as_probabilities(frame[rows], schema.scale)
+    )
 
 
-def _list_of_all(fields: Fields, schema: Schema) -> Output:
+def _list_of_all_classes(fields: Fields, schema: Schema) -> Output:
     name, size = schema.columns.confidence, len(schema.box_classes)
     column = fields.column(name, "name it with --confidence")
     values = [as_python(cell) or [None] * size for cell in column.tolist()]
     whole = np.array([isinstance(one, list) and len(one) == size for one in values])
     cells.require(column, whole, f"put a list of {size} numbers there, one for each class")
     frame = pd.DataFrame(values, column.index).add_prefix(f"{name} ")
-    return _combine(fields, schema, frame, lambda rows: _listed(frame[rows], schema.scale))
+    return _combine(
+        fields, schema, frame, lambda rows: _as_probabilities(frame[rows], schema.scale)
+    )
 
 
 def _ranked(fields: Fields, schema: Schema) -> Output:
+    """Read the top few classes, or votes. Entries that are no class still use up probability."""
     rows, names, numbers, stated = lists.read_entries(fields, schema.columns, schema.output)
     size, count = len(fields.frame), len(schema.box_classes)
-    place = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    place = np.arange(len(rows)) - np.searchsorted(rows, rows)  # of each entry in its own list
     values = np.full((size, place.max(initial=0) + 1), np.nan)
     values[rows, place] = 1 if numbers is None else _numbers(numbers.to_frame(), schema.scale)[:, 0]
     if numbers is not None:
-        cells.require(numbers, ~np.isnan(values[rows, place]), "put a plain number there")
+        cells.require(numbers, ~np.isnan(values[rows, place]), numeric.NUMBER_REMEDY)
     table = pd.DataFrame(values, fields.frame.index).add_prefix(f"{names.name} ")
-    chances = _listed(table, "counts" if numbers is None else schema.scale)
+    chances = _as_probabilities(table, "counts" if numbers is None else schema.scale)
 
     classes = class_numbers(names, schema.box_classes, answers=True)
     known = classes >= 0
     where, own = (rows[known], classes[known]), chances[rows, place][known]
-    # Two spellings of one class add up, and the one that is listed first wins a tie.
+    # Entries for the same class add up. Among tied classes, the first to be listed is the answer.
     listed, first = np.zeros((size, count)), np.full((size, count), np.inf)
     np.add.at(listed, where, own)
     np.minimum.at(first, where, place[known])
@@ -121,8 +125,8 @@ _READERS: dict[str, Callable[[Fields, Schema], Output]] = {
     "class": _class_alone,
     "confidence": _class_and_confidence,
     "probability": _one_of_two,
-    "probabilities": _one_a_class,
-    "list": _list_of_all,
+    "probabilities": _column_for_each_class,
+    "list": _list_of_all_classes,
     "ranked": _ranked,
     "stated and ranked": _ranked,
 }
@@ -135,7 +139,11 @@ def _combine(
     read: Callable[[np.ndarray], np.ndarray],
     decide: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Output:
-    """Join the answers that a table may state to the `[N, C]` evidence that `read` gets of rows."""
+    """Combine the numbers in `frame` with the table's column of answers, if it has one.
+
+    `read` gives the `[rows, C]` probabilities of the rows in a mask. Where the table states no
+    answers, `decide` gives them from the probabilities, and the default is the most probable class.
+    """
     name, stated, is_mapped = schema.columns.prediction, None, schema.predicts_user_classes
     if name and (name in fields or schema.needs_prediction):
         column = fields.column(name, "add it, or decide by the numbers with --prediction ''")
@@ -148,14 +156,14 @@ def _combine(
     known = np.fmax(listed, 0)
     partial = ~_checks.sums_to_one(known)
     listed[partial] = np.where(known[partial] > 0, known[partial], np.nan)
-    silent = ~known.any(axis=1)
+    no_numbers = ~known.any(axis=1)
     if stated is not None:
-        cells.require(frame.iloc[:, :1], ~(silent & answered), "put a plain number there")
+        cells.require(frame.iloc[:, :1], ~(no_numbers & answered), numeric.NUMBER_REMEDY)
     if stated is not None and not is_mapped:
         predicted = stated
     else:
         predicted = Output.of(known).predicted if decide is None else decide(known)
-        predicted = np.where(silent, -1, predicted)
+        predicted = np.where(no_numbers, -1, predicted)
     smallest = np.ones(len(known))
     smallest[partial] = known[partial].min(axis=1, where=known[partial] > 0, initial=1)
     output = _complete(listed, predicted, 1 - known.sum(axis=1), smallest)
@@ -165,10 +173,11 @@ def _combine(
 def _complete(
     listed: np.ndarray, predicted: np.ndarray, unspent: np.ndarray, smallest: np.ndarray
 ) -> Output:
-    """Fill in the classes whose probability is NaN. The answer keeps the confidence it was given.
+    """Complete `[N, C]` probabilities in which the unlisted classes are NaN.
 
-    They share what is `unspent`, up to the `smallest` probability that made the list. Whatever is
-    then left, such as that of words that are no class, is spread over all classes.
+    The unlisted classes share each row's `unspent` probability, but none gets more than the
+    `smallest` listed one. Whatever is still left, such as the probability of words that are no
+    class, is spread over all classes. That does not raise the answer's confidence.
     """
     count, rows = listed.shape[1], np.arange(len(listed))
     p = np.where(predicted[:, None] < 0, 1 / count, listed)
@@ -186,13 +195,15 @@ def _class_columns(fields: Fields, schema: Schema) -> pd.DataFrame:
     if schema.class_columns:
         return fields.columns(schema.class_columns)
     known = set(map(cells.key, schema.box_classes))
-    if new := [name for name in schema.columns.suffixes(fields) if cells.key(name) not in known]:
+    if new := [
+        name for name in schema.columns.prefixed_classes(fields) if cells.key(name) not in known
+    ]:
         raise InputError(f"The wrapper has not seen the class {listing(new)}; fit it again.")
     return fields.columns(schema.columns.prob_prefix + name for name in schema.box_classes)
 
 
-def _listed(frame: pd.DataFrame, scale: str) -> np.ndarray:
-    """Probabilities that sum to at most 1, with NaN for those that are not given."""
+def _as_probabilities(frame: pd.DataFrame, scale: str) -> np.ndarray:
+    """Numbers on any scale as probabilities that sum to at most 1, with NaN for a gap."""
     values = _numbers(frame, scale)
     if scale == "logits":
         values = np.exp(values - np.nan_to_num(values, nan=-1e300).max(axis=1, keepdims=True))
@@ -211,11 +222,11 @@ def _listed(frame: pd.DataFrame, scale: str) -> np.ndarray:
 
 
 def _one_probability(frame: pd.DataFrame, scale: str) -> np.ndarray:
-    """A column of probabilities, with NaN for those that are not given."""
+    """One column on any scale, or of percentages, as probabilities, with NaN for a gap."""
     values = _numbers(frame, scale)[:, 0]
     given = values[~np.isnan(values)]
     if scale == "logits":
-        values = special.expit(values)
+        values = 1 / (1 + np.exp(-np.maximum(values, -700)))  # A larger exponent would overflow.
     elif scale == "log":
         values = _from_logs(frame, values)
     elif len(given) and np.median(given) > 1 + _OVERSHOOT and 50 < given.max() < 100.5:
@@ -231,5 +242,6 @@ def _from_logs(frame: pd.DataFrame, values: np.ndarray) -> np.ndarray:
 
 
 def _numbers(frame: pd.DataFrame, scale: str) -> np.ndarray:
+    """The cells as numbers. The logarithm of zero becomes finite, so that it can be subtracted."""
     numbers = numeric.read(frame, gaps=True, logarithms=scale in ("log", "logits"))
     return np.maximum(numbers, -1e30)

@@ -1,4 +1,10 @@
-"""Sentence embeddings, and the pin that ties a wrapper to its encoder."""
+"""Embed texts with a sentence encoder that runs on this machine.
+
+A *pin* is a JSON description of one exact encoder: where its files are, their checksums, and its
+settings. A wrapper saves the pin, and refuses to score with an encoder that no longer matches it.
+
+`files` finds the encoder's files, `recipe` reads its settings, and `encoder` runs it.
+"""
 
 import contextlib
 import functools
@@ -25,17 +31,25 @@ def embed_text(
     max_tokens: int | None = None,
     progress: Progress = iter,
 ) -> np.ndarray:
-    """One vector for each text, at unit length: float32 `[N, D]`.
+    """Embed texts as vectors, to use as a wrapper's features. This needs the `text` extra.
 
-    It follows the pooling, default prompt and length in the model's sentence-transformers
-    settings. A model without them, such as the default, gives the mean of the vectors of the first
-    256 tokens. The texts stay on this machine. Only the model is downloaded, once.
+    The model's sentence-transformers settings give the pooling, the prompt and the length. For a
+    model without them, such as the default, a text's vector is the mean over its first 256 tokens.
+    The texts stay on this machine. Only the model is downloaded, once.
 
     Args:
-        texts: Strings.
-        model: A hub name or a folder, with `tokenizer.json` and `onnx/model.onnx` in it.
+        texts: The `N` strings to embed.
+        model: A name on Hugging Face's hub, or a folder. It must have the files `tokenizer.json`
+            and `onnx/model.onnx`.
         max_tokens: Cut each text after this many tokens, in place of the model's own length.
         progress: Wraps the loop over batches, as `tqdm.tqdm` does.
+
+    Returns:
+        Float32 `[N, D]` vectors of length 1. A text that has no tokens gives zeros.
+
+    References:
+        Reimers and Gurevych, "Sentence-BERT: Sentence Embeddings using Siamese BERT-Networks"
+        (2019).
 
     Example:
         >>> good, great, tax = embed_text(["a good film", "a great movie", "income tax"])
@@ -57,7 +71,7 @@ def embed_text(
 
 
 def pin_encoder(model: str) -> dict[str, Any]:
-    """JSON values that say which encoder this is and how it embeds, to save with a wrapper."""
+    """The pin of the encoder in a folder, or of a hub model's newest version."""
     with _loading(model):
         files, folder = locate(str(model))
         graph = read_graph(files.fetch(NETWORK))
@@ -73,7 +87,7 @@ def moved_to(pin: Mapping[str, Any], folder: str) -> dict[str, Any]:
 
 
 def embed_pinned(texts: Iterable[str], pin: Mapping[str, Any], progress: Progress) -> np.ndarray:
-    """`embed_text` with the encoder that `pin_encoder` described. It refuses any other."""
+    """Embed texts with a pinned encoder, after checking that none of its files has changed."""
     files = Files(pin["model"], pin["revision"])
     for name, expected in pin["digests"].items():
         _verify(files, name, expected)
@@ -84,7 +98,7 @@ def embed_pinned(texts: Iterable[str], pin: Mapping[str, Any], progress: Progres
 
 @functools.lru_cache(maxsize=1)
 def _load(files: Files, recipe: Recipe, digests: tuple[str, ...]) -> Encoder:
-    """The digests keep a folder's earlier encoder from being used for its new one."""
+    """`digests` is only part of the cache's key, so that a changed folder is loaded again."""
     return Encoder(files, recipe)
 
 
@@ -112,9 +126,10 @@ def _loading(model: str) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _explaining(problem: str, remedy: str) -> Iterator[None]:
+    """Turn a library's error into an `InputError` that states the problem and its remedy."""
     try:
         yield
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # the libraries share no narrower class
+    except Exception as error:  # The libraries' errors share no narrower class.
         raise InputError(f"{problem} ({first_line(error)}); {remedy}.") from error

@@ -17,7 +17,7 @@ _DTYPES = {"tensor(int32)": np.int32, "tensor(float)": np.float32, "tensor(bool)
 
 
 class Encoder:
-    """It follows its recipe, whatever settings lie among the files."""
+    """A loaded encoder. It follows `recipe`, and ignores any settings among its `files`."""
 
     def __init__(self, files: Files, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -35,17 +35,20 @@ class Encoder:
                 f"max_tokens is {recipe.max_tokens}, which the encoder's prompt and special "
                 "tokens fill; raise it, or leave it out."
             )
-        self.skip = 0
+        self.skip = 0  # how many leading tokens to leave out of the pooling
         if recipe.prompt and not recipe.pools_prompt:
-            # A closing token, such as [SEP], will follow the text and so is not the prompt's.
+            # A closing token, such as [SEP], will follow the text and so is not part of the prompt.
             special = {token["id"] for token in settings["added_tokens"] if token["special"]}
             self.skip = len(prompt) - (prompt[-1] in special)
 
     def embed(self, texts: list[str], progress: Progress) -> np.ndarray:
         """Float32 `[N, D]` at unit length. A text that gives no tokens has a vector of zeros."""
         prompted = [self.recipe.prompt + text for text in texts or [""]]
+        # The tokenizer fails on half of an emoji, which a text from JSON can hold.
+        prompted = [text.encode(errors="replace").decode() for text in prompted]
         tokens = [encoding.ids for encoding in self.tokenizer.encode_batch(prompted)]
-        # A batch of equal lengths needs no padding, so no text depends on its neighbours.
+        # Texts of equal length are batched together. That needs no padding, so a text's vector
+        # does not depend on the other texts.
         by_length = defaultdict(list)
         for row, ids in enumerate(tokens):
             by_length[len(ids)].append(row)
@@ -62,7 +65,7 @@ class Encoder:
         return vectors / np.where(lengths == 0, 1, lengths)
 
     def _run(self, ids: np.ndarray) -> np.ndarray:
-        if not ids.size:  # A network cannot run on no tokens, and only it knows its width.
+        if not ids.size:  # The network cannot run on no tokens, but is needed to find the width.
             return np.zeros_like(self._run(np.zeros((len(ids), 1), int)))
         values = {
             "input_ids": ids,
@@ -86,7 +89,7 @@ class Encoder:
 
 
 def _tokenizer(settings: dict[str, Any], recipe: Recipe) -> Any:
-    # The releases of tokenizers have different setters, but all of them read this JSON.
+    # The setters differ between releases of `tokenizers`, but every release reads this JSON.
     cut = {"max_length": recipe.max_tokens, "direction": recipe.cut_side.title()}
     changes: dict[str, Any] = {
         "padding": None,
@@ -96,13 +99,13 @@ def _tokenizer(settings: dict[str, Any], recipe: Recipe) -> Any:
         steps = filter(None, [{"type": "Lowercase"}, settings["normalizer"]])
         changes["normalizer"] = {"type": "Sequence", "normalizers": list(steps)}
     tokenizer = library("tokenizers").Tokenizer.from_str(json.dumps(settings | changes))
-    # From release 1 a tokenizer must be compiled, but transformers still holds users below that.
+    # From release 1, a tokenizer must be compiled. transformers still requires an older release.
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def _session(files: Files) -> Any:
     onnxruntime = library("onnxruntime")
-    # The environment variable comes too late if the user's program has already imported it.
+    # `library` turns telemetry off too late if the user's program has imported onnxruntime already.
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # It would otherwise print each error as well as raise it.

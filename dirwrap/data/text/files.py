@@ -1,4 +1,4 @@
-"""Where an encoder's files are, in a folder or on the hub, and what they hold."""
+"""Find an encoder's files, in a folder or on Hugging Face's hub, and inspect them."""
 
 import functools
 import hashlib
@@ -21,7 +21,7 @@ _SETTINGS = ["modules.json", "config*.json", "*_config.json", "*/config.json"]
 
 
 class Files(NamedTuple):
-    """A folder, or a hub model at a commit. With no `revision`, a hub model is at its newest."""
+    """An encoder's folder, or a hub model's name and commit. No commit means the newest."""
 
     model: str
     revision: str | None = None
@@ -33,14 +33,14 @@ class Files(NamedTuple):
         return self.revision is None and (path.is_dir() or path.is_absolute())
 
     def fetch(self, name: str) -> Path:
-        """The path of one file on this machine."""
+        """The path of one of the encoder's files on this machine, downloading it if necessary."""
         return Path(self.model, name) if self.is_folder else _download(self, name)
 
 
 def locate(model: str) -> tuple[Files, Path]:
-    """A model's files by an absolute path or a commit, and the folder that has its settings."""
+    """Fix a model to an absolute path or a commit, and find the folder with its settings."""
     if Files(model).is_folder:
-        # Links are kept, since the path that the user chose is the one likely to last.
+        # Links are not resolved, because the path that the user chose is the likeliest to last.
         folder = Path(os.path.abspath(model))  # noqa: PTH100
         return Files(str(folder)), folder
     folder = _download_settings(model)
@@ -61,7 +61,7 @@ class Graph(NamedTuple):
 
 def library(name: str) -> Any:
     """Import a package of the `text` extra."""
-    # onnxruntime reads this once, as it loads. Without it, it reports its use to Microsoft.
+    # onnxruntime reports its use to Microsoft unless this is set before it is imported.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         return importlib.import_module(name)
@@ -72,7 +72,7 @@ def library(name: str) -> Any:
 
 
 def _until_changed(read: Callable[[Path], T]) -> Callable[[Path], T]:
-    """Read a file again only once it has changed, since every piece of a table asks for it."""
+    """Cache what `read` finds in a file until that changes. Each piece of a table asks again."""
     cached = functools.lru_cache(lambda path, *_: read(path))
 
     def current(path: Path) -> T:
@@ -100,7 +100,7 @@ def read_graph(path: Path) -> Graph:
 
 
 def _weight_files(part: Any) -> Iterator[str]:
-    """Tensors occur at any depth: as initializers, in constants and in nested graphs."""
+    """The external files of all tensors: those in initializers, constants and nested graphs."""
     if part.DESCRIPTOR.name == "TensorProto":
         yield from (entry.value for entry in part.external_data if entry.key == "location")
         return
@@ -123,7 +123,7 @@ def _download_settings(model: str) -> Path:
 
 
 class _Silent(tqdm):
-    """The hub's library would draw bars for the settings at each run, even once it has them."""
+    """A progress bar that draws nothing. The hub's own appears even when nothing is fetched."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, disable=True)

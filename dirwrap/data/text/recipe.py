@@ -36,10 +36,12 @@ _POOLING_FLAGS = {
 
 
 class Recipe(NamedTuple):
-    """Wrappers save these fields, so none may change its name or meaning without a migration.
+    """How to turn a text into one vector.
+
+    Wrappers save these fields, so none may change its name or meaning without a migration.
 
     Attributes:
-        prompt: It goes before each text.
+        prompt: Text to put before each text.
         lower_case: Whether to lower the text's case before the tokenizer sees it.
         max_tokens: Where to cut a text, counting the prompt and the special tokens.
         cut_side: The end that a long text loses, "right" or "left".
@@ -61,7 +63,7 @@ class Recipe(NamedTuple):
     dimensions: int | None
 
     def pool(self, output: np.ndarray, skip: int) -> np.ndarray:
-        """`[N, D]` from the network's output, without its first `skip` tokens."""
+        """Pool the network's output to `[N, D]` vectors, leaving out the first `skip` tokens."""
         if output.ndim == 3:
             skip = min(skip, output.shape[1] - 1)
             positions = np.arange(skip, output.shape[1], dtype=output.dtype) + 1
@@ -96,7 +98,8 @@ def read_recipe(folder: Path, outputs: Sequence[str]) -> tuple[Recipe, list[str]
     network, tokenizer = read("config.json"), read("tokenizer_config.json")
     sentence, model = read("sentence_bert_config.json"), read("config_sentence_transformers.json")
 
-    # A bare network states only the most that it can take, which is often more than it learnt on.
+    # Without sentence-transformers' modules, the files state only the most tokens that the network
+    # can take. That is often more than it was trained on, so a lower default applies.
     limits = [tokenizer.get("model_max_length"), network.get("max_position_embeddings")]
     limits = [int(limit) for limit in limits if limit and 0 < limit < 2**31]
     longest = min(limits if modules and limits else [*limits, _UNSTATED_MAX_TOKENS])
