@@ -1,7 +1,12 @@
-"""Every public function and command as users call it, and the targets that they are held to."""
+"""Time every public function and every command, as users call them.
+
+A function's first call starts with no compiled program, and its warm call follows at once. A
+command is a new process: its first run starts with an empty cache, and its second finds it filled.
+"""
 
 import functools
-import itertools
+import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,7 +15,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 from scipy import special
 from sklearn.naive_bayes import GaussianNB
 
@@ -20,7 +28,15 @@ from dirwrap.cli import NO_PROMISE
 from dirwrap.estimator import WrappedClassifier
 
 KEY = jax.random.key(0)
-_MOST_PROBABILITIES = 10**8
+Calls = dict[str, Callable[[], object]]
+
+_FEATURES = 48
+# Rows and classes. Tables, plots and commands are timed at the first two.
+_SIZES = ((1000, 7), (100_000, 7), (1_000_000, 7), (10_000, 300))
+_DRAWS = 16
+_LABELLED_SHARE = 0.3
+
+call = functools.partial
 
 
 def problem(rows: int, classes: int, features: int, seed: int = 0) -> tuple[np.ndarray, ...]:
@@ -36,126 +52,225 @@ def problem(rows: int, classes: int, features: int, seed: int = 0) -> tuple[np.n
     return x, special.softmax(x @ guesses.T, axis=1), labels
 
 
-def functions(rows: int, classes: int) -> dict[str, Callable[[], object]]:
-    x, p, labels = problem(rows, classes, 32)
-    predicted, confidence = p.argmax(axis=1), p.max(axis=1)
-    ranking = 1 - confidence, predicted == labels
-    pool = predicted, confidence, np.where(np.arange(rows) % 2, labels, -1)
-    wrapper = dirwrap.fit(KEY, *problem(1000, classes, 32, seed=1))
-    beta, call = np.full(rows, 0.01, np.float32), functools.partial
+def partly_labelled(rows: int, classes: int, seed: int = 0) -> tuple[np.ndarray, ...]:
+    """The same problem, with most of its labels hidden."""
+    x, p, labels = problem(rows, classes, _FEATURES, seed)
+    labels[int(_LABELLED_SHARE * rows) :] = -1
+    return x, p, labels
+
+
+def as_frame(x: np.ndarray, p: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+    """The rows as a table, with a column for each feature and for each class's probability."""
+    frame = pd.DataFrame(p).add_prefix("prob_").join(pd.DataFrame(x).add_prefix("emb_"))
+    return frame.assign(label=pd.Series(labels, dtype="Int32").mask(labels < 0))
+
+
+def sampling(rows: int, classes: int) -> Calls:
+    _, p, labels = problem(rows, classes, _FEATURES)
+    alpha, beta = 0.01 + 5 * p, np.full(rows, 0.01, np.float32)
+    loss = call(dirwrap.wrapper_loss, KEY, beta, p, labels)
     return {
-        "sample_dirichlet": call(dirwrap.sample_dirichlet, KEY, p, 2),
-        "sample_beta": call(dirwrap.sample_beta, KEY, confidence, 1.0, 20),
-        "dirichlet_mean": call(dirwrap.dirichlet_mean, KEY, p, 4),
-        "dirichlet_scores": call(dirwrap.dirichlet_scores, KEY, p, 4),
-        "wrapper_loss": call(dirwrap.wrapper_loss, KEY, beta, p, labels, num_samples=None),
-        "fit": call(dirwrap.fit, KEY, x, p, labels),
-        "score": call(dirwrap.score, wrapper, x, p),
-        "sample_scores": call(dirwrap.sample_scores, KEY, wrapper, x, p, 4),
-        "certify": call(dirwrap.certify, wrapper, x, p, labels, max_risk=0.3),
-        "map_classes": call(dirwrap.map_classes, p, np.arange(classes) % 2),
-        "to_predictions": call(
-            dirwrap.to_predictions, predicted, range(classes), confidence=confidence
-        ),
-        "black_box_scores": call(dirwrap.black_box_scores, p),
-        "rejection_metrics": call(dirwrap.rejection_metrics, *ranking),
         **{
-            name: call(getattr(dirwrap, name), *ranking)
-            for name in ("aurc", "excess_aurc", "augrc", "error_auroc")
+            f"random.{name}": call(getattr(dirwrap.random, name), KEY, alpha)
+            for name in ("gamma", "loggamma", "dirichlet", "logdirichlet")
         },
-        "ece": call(dirwrap.ece, confidence, ranking[1]),
-        "certify_threshold": call(dirwrap.certify_threshold, *ranking, max_risk=0.3),
-        "fraction_threshold": call(dirwrap.fraction_threshold, ranking[0], 0.1),
-        "accuracy_posterior": call(dirwrap.accuracy_posterior, predicted, ranking[1], classes),
-        "rank_groups": lambda: dirwrap.rank_groups(KEY, dirwrap.assess_classes(*pool).accuracy),
-        "ece_posterior": lambda: dirwrap.ece_posterior(KEY, dirwrap.reliability_diagram(*pool)),
-        "overall_accuracy": call(dirwrap.overall_accuracy, KEY, *pool),
-        "confusion_posterior": lambda: dirwrap.confusion_posterior(predicted, labels).interval(),
-        "expected_cost": call(dirwrap.expected_cost, KEY, *pool, 1 - np.eye(classes)),
-        "compare_classifiers": call(dirwrap.compare_classifiers, KEY, predicted, labels, pool[2]),
-        "next_to_label": call(dirwrap.next_to_label, KEY, *pool, 50),
-        "current_answer": call(dirwrap.current_answer, KEY, *pool),
+        "random.beta": call(dirwrap.random.beta, KEY, alpha, 2.0),
+        "sample_beta": call(dirwrap.sample_beta, KEY, alpha[:, 0], 2.0, _DRAWS),
+        **{
+            name: call(getattr(dirwrap, name), KEY, alpha, _DRAWS)
+            for name in ("sample_dirichlet", "dirichlet_mean", "dirichlet_scores")
+        },
+        "dirichlet_expectation": call(dirwrap.dirichlet_expectation, KEY, jnp.max, alpha, _DRAWS),
+        "wrapper_loss": call(loss, num_samples=_DRAWS),
+        "wrapper_loss, closed form": call(loss, num_samples=None),
     }
 
 
-def decision_functions(rows: int, classes: int) -> dict[str, Callable[[], object]]:
-    x, p, labels = new = problem(rows, classes, 32)
-    wrapper = dirwrap.fit(KEY, *problem(1000, classes, 32, seed=1))
-    fresh, shops, call = problem(2000, classes, 32, seed=2), np.arange(rows) % 20, functools.partial
+def wrapping(rows: int, classes: int) -> Calls:
+    x, p, labels = new = partly_labelled(rows, classes)
+    wrapper = dirwrap.fit(KEY, *problem(1000, classes, _FEATURES, seed=1))
+    fresh = problem(2000, classes, _FEATURES, seed=2)
     certified, _ = dirwrap.certify(wrapper, *fresh, max_risk=0.4, sets=0.9, per="answer")
-    priced = dirwrap.with_costs(wrapper, np.tri(classes) + 1 - 2 * np.eye(classes), review=0.3)
-    black_box = GaussianNB().fit(*problem(20 * classes, classes, 32, seed=3)[::2])
+    with_costs = call(dirwrap.with_costs, wrapper, np.tri(classes) + 1 - 2 * np.eye(classes))
+    certify = call(dirwrap.certify, wrapper, *new)
+    black_box = GaussianNB().fit(*problem(20 * classes, classes, _FEATURES, seed=3)[::2])
     estimator = WrappedClassifier(black_box, reject=0.1)
     return {
-        **{
-            f"certify, per {name}": call(dirwrap.certify, wrapper, *new, max_risk=0.4, per=per)
-            for name, per in {"answer": "answer", "label": "label", "value": shops}.items()
-        },
-        "certify, sets": call(dirwrap.certify, wrapper, *new, sets=0.9),
+        "fit": call(dirwrap.fit, KEY, *new),
+        "score": call(dirwrap.score, wrapper, x, p),
+        "concentration": call(dirwrap.concentration, wrapper, x, p),
+        "sample_scores": call(dirwrap.sample_scores, KEY, wrapper, x, p, _DRAWS),
+        "error_interval": call(dirwrap.error_interval, dirwrap.score(wrapper, x, p)),
+        "certify": call(certify, max_risk=0.4),
+        "certify, per answer": call(certify, max_risk=0.4, per="answer"),
+        "certify, per label": call(certify, max_risk=0.4, per="label"),
+        "certify, sets": call(certify, sets=0.9),
+        "with_costs": call(with_costs, review=0.3),
         "decide, per answer with sets": call(dirwrap.decide, certified, x, p),
-        "decide, costs": call(dirwrap.decide, priced, x, p),
-        "monitor": call(dirwrap.monitor, certified, x, p),
-        "monitor, with labels": call(dirwrap.monitor, certified, *new),
+        "decide, costs": call(dirwrap.decide, with_costs(review=0.3), x, p),
+        "monitor": call(dirwrap.monitor, certified, *new),
         "WrappedClassifier.fit": call(estimator.fit, x, labels),
         "WrappedClassifier.predict": call(estimator.predict, x),
     }
 
 
-def command(folder: str, line: str) -> None:
+def rejecting(rows: int, classes: int) -> Calls:
+    _, p, labels = problem(rows, classes, _FEATURES)
+    predicted, confidence = p.argmax(axis=1), p.max(axis=1)
+    uncertainty, correct = ranking = 1 - confidence, predicted == labels
+    entropy = special.entr(p).sum(axis=1)
+    return {
+        **{
+            name: call(getattr(dirwrap, name), *ranking)
+            for name in ("rejection_metrics", "aurc", "excess_aurc", "augrc", "error_auroc")
+        },
+        "compare_rejectors": call(dirwrap.compare_rejectors, KEY, uncertainty, entropy, correct),
+        "ece": call(dirwrap.ece, confidence, correct),
+        "confidence_bins": call(dirwrap.confidence_bins, confidence),
+        "black_box_scores": call(dirwrap.black_box_scores, p),
+        "certify_threshold": call(dirwrap.certify_threshold, *ranking, max_risk=0.4),
+        "fraction_threshold": call(dirwrap.fraction_threshold, uncertainty, 0.1),
+        "query": call(dirwrap.query, lambda batch: batch.argmax(axis=1), p),
+        "to_predictions": call(
+            dirwrap.to_predictions, predicted, range(classes), confidence=confidence
+        ),
+        "map_classes": call(dirwrap.map_classes, p, np.arange(classes) % 2),
+        "toy_problem": call(dirwrap.toy_problem, KEY, size=rows),
+    }
+
+
+def assessing(rows: int, classes: int) -> Calls:
+    (_, p, labels), truth = partly_labelled(rows, classes), problem(rows, classes, _FEATURES)[2]
+    predicted, confidence, _ = pool = p.argmax(axis=1), p.max(axis=1), labels
+    precision = dirwrap.assess_classes(*pool).accuracy
+    return {
+        "assess": call(dirwrap.assess, KEY, *pool, probabilities=p),
+        "overall_accuracy": call(dirwrap.overall_accuracy, KEY, *pool),
+        "expected_cost": call(dirwrap.expected_cost, KEY, *pool, 1 - np.eye(classes)),
+        "assess_classes": call(dirwrap.assess_classes, *pool),
+        "accuracy_posterior": call(
+            dirwrap.accuracy_posterior, predicted, predicted == truth, classes
+        ),
+        "confusion_posterior": lambda: dirwrap.confusion_posterior(predicted, labels).interval(),
+        "rank_groups": call(dirwrap.rank_groups, KEY, precision),
+        "compare_groups": call(dirwrap.compare_groups, KEY, *map(precision.select, (0, 1))),
+        "compare_classifiers": call(dirwrap.compare_classifiers, KEY, predicted, truth, labels),
+        "reliability_diagram": call(dirwrap.reliability_diagram, *pool),
+        "ece_posterior": call(dirwrap.ece_posterior, KEY, dirwrap.reliability_diagram(*pool)),
+        "next_to_label": call(dirwrap.next_to_label, KEY, *pool, 50),
+        "current_answer": call(dirwrap.current_answer, KEY, *pool),
+        "simulate_labelling": call(
+            dirwrap.simulate_labelling, KEY, predicted, confidence, truth, **_simulation(rows)
+        ),
+    }
+
+
+def _simulation(rows: int) -> dict[str, int]:
+    return {"budget": min(rows, 500), "num_runs": 20}
+
+
+def tables(folder: Path, rows: int, classes: int) -> Calls:
+    """The functions of tables and files. Each table is a DataFrame."""
+    train, new = (as_frame(*partly_labelled(size, classes, size)) for size in (1001, rows))
+    wrapper = dirwrap.fit_table(KEY, train, reject=0.1).wrapper
+    texts = [f"Order {row} arrived late, and nobody answered." for row in range(rows // 100 + 1)]
+    return {
+        "read_table": call(dirwrap.read_table, new),
+        "fit_table": call(dirwrap.fit_table, KEY, new, reject=0.1),
+        "certify_table": call(dirwrap.certify_table, wrapper, new, max_risk=0.4),
+        "score_table": call(dirwrap.score_table, KEY, wrapper, new),
+        "evaluate_table": call(dirwrap.evaluate_table, KEY, wrapper, new),
+        "monitor_table": call(dirwrap.monitor_table, wrapper, new),
+        "assess_table": call(dirwrap.assess_table, KEY, new),
+        "choose_rows": call(dirwrap.choose_rows, KEY, new),
+        "write_report": call(
+            dirwrap.write_report, dirwrap.evaluate_table(KEY, wrapper, new), folder / "page.html"
+        ),
+        "save": call(dirwrap.save, wrapper, folder / "saved"),
+        "load": call(dirwrap.load, folder / "saved"),
+        "embed_text, a hundredth of the rows": call(dirwrap.embed_text, texts),
+    }
+
+
+def plotting(rows: int, classes: int) -> Calls:
+    """Each plot, drawn and saved as a PNG."""
+    _, p, labels = problem(rows, classes, _FEATURES)
+    predicted, confidence, _ = pool = p.argmax(axis=1), p.max(axis=1), labels
+    arguments = {
+        "rejection_curves": [{"black box": (1 - confidence, predicted == labels)}],
+        "reliability": [dirwrap.reliability_diagram(*pool)],
+        "class_accuracy": [dirwrap.assess_classes(*pool)],
+        "class_bias": [dirwrap.assess_classes(*pool)],
+        "uncertainty_by_class": [1 - confidence, predicted],
+        "simplex": [np.random.default_rng(0).dirichlet([2, 6, 1], rows)],
+        "labelling_success": [{"auto": dirwrap.simulate_labelling(KEY, *pool, **_simulation(rows))}],
+    }
+
+    def draw(name: str) -> None:
+        figure = Figure()
+        getattr(dirwrap.plots, name)(*arguments[name], ax=figure.subplots())
+        figure.savefig(io.BytesIO(), format="png")
+
+    return {f"plots.{name}": call(draw, name) for name in arguments}
+
+
+def command(folder: Path, line: str, cache: str = "cache") -> None:
+    """Run a command in a new process. On Linux, its compiled programs go to `folder / cache`."""
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder / cache)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     arguments = [sys.executable, "-m", "dirwrap", *line.split()]
-    done = subprocess.run(arguments, cwd=folder, capture_output=True)
-    if done.returncode != NO_PROMISE:  # which is a result too, and takes as long
+    done = subprocess.run(arguments, cwd=folder, env=environment, capture_output=True)
+    if done.returncode != NO_PROMISE:  # a refused promise is a result too, and takes as long
         done.check_returncode()
 
 
-def commands(folder: str, rows: int, classes: int) -> dict[str, Callable[[], object]]:
-    for name, seed in ("train", 0), ("new", 1):
-        x, p, labels = problem(rows, classes, 32, seed)
-        labels[::2] = -1
-        np.savez(Path(folder, name), embeddings=x, predictions=p, labels=labels)
+def commands(folder: Path, rows: int, classes: int) -> Calls:
+    """Each command, on CSV files, with a cache of its own. `fit` must be called first."""
+    for seed, name in enumerate(["train.csv", "new.csv"]):
+        frame = as_frame(*partly_labelled(rows, classes, seed))
+        frame.to_csv(folder / name, index=False, float_format="%.5f")
     lines = {
-        "fit": "train.npz -o model",
-        "certify": "model new.npz --max-risk 0.3",
-        "score": "model new.npz -o out.parquet",
-        "evaluate": "model new.npz",
-        "assess": "new.npz",
-        "next": "new.npz -o out.parquet",
-        "monitor": "model new.npz",
-        "certify --per answer --sets 90%": "model new.npz --max-risk 0.4 -o apart",
-        "score --review-cost 0.3": "apart new.npz -o out.csv",
+        "fit": "train.csv -o model --reject 10%",
+        "certify": "model new.csv --max-risk 40% -o certified",
+        "score": "model new.csv -o scored.csv",
+        "evaluate": "model new.csv",
+        "monitor": "model new.csv",
+        "assess": "new.csv",
+        "next": "new.csv -o marked.csv",
     }
     return {
-        f"dirwrap {name}": functools.partial(command, folder, f"{name} {rest}")
+        f"dirwrap {name}": call(command, folder, f"{name} {rest}", name)
         for name, rest in lines.items()
     }
 
 
-def measure(rows: int, classes: int) -> Iterator[Record]:
-    """Seconds for a first call and a warm one. A command is a new process, so always a first."""
-    for name, call in (functions(rows, classes) | decision_functions(rows, classes)).items():
-        first, warm = (seconds(lambda call=call: jax.block_until_ready(call())) for _ in range(2))
-        yield {"call": name, "first_s": first, "warm_s": warm}
-    with tempfile.TemporaryDirectory() as folder:
-        for name, call in commands(folder, rows, classes).items():
-            yield {"call": name, "first_s": seconds(call)}
+def measure(calls: Calls) -> Iterator[Record]:
+    """The seconds that each call takes the first time, and the second."""
+    for name, function in calls.items():
+        jax.clear_caches()
+        first, second = (seconds(call(_finish, function)) for _ in range(2))
+        yield {"call": name, "first_s": first, "second_s": second}
 
 
-def growth(record: Record, earlier: list[Record]) -> Record:
-    """Its time over that of the same call on a tenth of the rows, which should be at most 12."""
-    tenth = record["call"], record["rows"] // 10, record["classes"]
-    time = "warm_s" if "warm_s" in record else "first_s"
-    same = (one for one in earlier if (one["call"], one["rows"], one["classes"]) == tenth)
-    return next(({"over_a_tenth": record[time] / one[time]} for one in same), {})
+def _finish(function: Callable[[], object]) -> None:
+    jax.block_until_ready(function())
+
+
+def run_size(rows: int, classes: int, *, with_tables: bool) -> Iterator[Record]:
+    warnings.simplefilter("ignore", dirwrap.UnlabelledClassWarning)
+    with tempfile.TemporaryDirectory() as name:
+        groups = [sampling, wrapping, rejecting, assessing]
+        if with_tables:
+            groups += [call(tables, Path(name)), plotting, call(commands, Path(name))]
+        for group in groups:
+            for record in measure(group(rows, classes)):
+                yield {"rows": rows, "classes": classes} | record
 
 
 def run(*, quick: bool, scale: float) -> list[Record]:
-    warnings.simplefilter("ignore", dirwrap.UnlabelledClassWarning)
-    sizes = [(1000, 2)] if quick else itertools.product((1000, 100_000, 1_000_000), (2, 10, 1000))
     records = []
-    for rows, classes in sizes:
-        if rows * classes <= _MOST_PROBABILITIES:
-            size = {"rows": max(int(rows * scale), 100), "classes": classes}
-            for record in measure(**size):
-                records.append(size | record | growth(size | record, records))
-                print(records[-1], file=sys.stderr)  # the whole takes ten minutes
+    for place, (rows, classes) in enumerate(_SIZES[:1] if quick else _SIZES):
+        for record in run_size(max(int(rows * scale), 300), classes, with_tables=place < 2):
+            records.append(record)
+            print(record, file=sys.stderr)  # the whole suite takes minutes
     return records
