@@ -8,12 +8,28 @@ from typing import Literal
 import jax
 from jax import Array
 
+from dirwrap._checks import InputError
+from dirwrap.data.formats import table_suffix
+from dirwrap.data.model_file import load
 from dirwrap.data.table import Table
+from dirwrap.wrapper.model import Wrapper
 
 
 def key(options: Namespace) -> Array:
     """The random key for `--seed`."""
     return jax.random.key(options.seed)
+
+
+def wrapper(options: Namespace) -> Wrapper:
+    """The wrapper in MODEL."""
+    try:
+        return load(options.model)
+    except InputError:
+        if table_suffix(options.model) is None:
+            raise
+        raise InputError(
+            f"{options.model} is not a wrapper; give the file that fit wrote, and then the table."
+        ) from None
 
 
 def table(options: Namespace) -> Table:

@@ -6,7 +6,7 @@ from pathlib import Path
 from dirwrap.cli import NO_PROMISE, arguments, console, showing
 from dirwrap.data.destinations import check_model_output
 from dirwrap.data.header import listing
-from dirwrap.data.model_file import load, save
+from dirwrap.data.model_file import save
 from dirwrap.decisions.certification import Certification
 from dirwrap.decisions.strata import fewest_rows
 from dirwrap.decisions.thresholds import Certificate
@@ -24,7 +24,7 @@ def run(options: Namespace) -> int:
     output, table = options.output or options.model, arguments.table(options)
     check_model_output(output, table.paths())
     result = certify_table(
-        load(options.model),
+        arguments.wrapper(options),
         table,
         max_risk=options.max_risk,
         delta=options.delta,

@@ -3,7 +3,6 @@
 from argparse import Namespace
 
 from dirwrap.cli import NO_PROMISE, arguments, console, showing
-from dirwrap.data.model_file import load
 from dirwrap.workflows.evaluating import FRACTIONS, Evaluation, ThresholdQuality, evaluate_table
 from dirwrap.workflows.promises import is_broken, present
 
@@ -14,7 +13,7 @@ def run(options: Namespace) -> int:
     showing.check_report(options)
     result = evaluate_table(
         arguments.key(options),
-        load(options.model),
+        arguments.wrapper(options),
         arguments.table(options),
         num_samples=arguments.num_samples(options),
         cost=options.cost,

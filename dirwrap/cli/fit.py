@@ -56,10 +56,8 @@ def _print(result: Fit) -> None:
     print(f"On {held_out.rows:,} held-out rows, the black box is {held_out.accuracy:.1%} right.")
     rival = ""
     if held_out.with_confidence is not None:
-        rival = f", and {held_out.with_confidence:.1%} by the black box's own confidence"
-    console.say(
-        f"Rejecting 10% of rows gives {held_out.with_wrapper:.1%} accuracy by the wrapper{rival}."
-    )
+        rival = f" (by the black box's own confidence: {held_out.with_confidence:.1%})"
+    print(f"Rejecting 10% of rows gives {held_out.with_wrapper:.1%} accuracy{rival}.")
     suggested, judged = f"{held_out.suggestion_accuracy:.1%} right.", wrapper.model.answer
     if held_out.suggestion_is_better:
         hint = " Fit with --answer suggestion to use it." if judged == "prediction" else ""

@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from dirwrap.cli import NO_PROMISE, arguments, console, showing
 from dirwrap.data.header import listing
-from dirwrap.data.model_file import load
 from dirwrap.workflows.monitoring import Monitoring, monitor_table
 from dirwrap.workflows.promises import present
 
@@ -12,7 +11,7 @@ from dirwrap.workflows.promises import present
 def run(options: Namespace) -> int:
     showing.check_report(options)
     result = monitor_table(
-        load(options.model),
+        arguments.wrapper(options),
         arguments.table(options),
         reference=options.reference,
         tolerance=options.tolerance,

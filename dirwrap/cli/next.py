@@ -32,7 +32,7 @@ def run(options: Namespace) -> int:
         print(
             f"In {options.output}, {len(choice.waiting):,} rows are marked in the column "
             f"{CHOSEN_BY} and have no label.\nFill in the column {choice.label} for every one of "
-            "them. Then use that file in any command, or in next for more."
+            "them. Then give that file to any command."
         )
     elif options.strategy == "uniform":
         print(f"In {options.output}, every row is now in the uniform sample, and has a label.")

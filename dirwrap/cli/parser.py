@@ -40,6 +40,8 @@ def parse_arguments(argv: Sequence[str] | None = None) -> argparse.Namespace:
     """The options of one command. Wrong arguments print a message, and exit with status 2."""
     parser = build_parser()
     options = parser.parse_args(argv)
+    if options.command is None:
+        parser.exit(2, parser.format_help())
     if options.command == "certify" and not (options.max_risk or options.sets):
         parser.error("certify needs --max-risk, --sets or both")
     return options
@@ -52,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="dirwrap", description=_OVERVIEW, epilog=_FIRST_STEPS, formatter_class=as_written
     )
     parser.add_argument("--version", action="version", version=f"dirwrap {dirwrap.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
     for name, (required, summary, details, example, parts) in _commands().items():
         description = textwrap.fill(f"{summary.capitalize()}. {details}", 79)
         command = commands.add_parser(

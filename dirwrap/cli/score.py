@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from dirwrap.cli import arguments, console
 from dirwrap.data.destinations import check_output
-from dirwrap.data.model_file import load
 from dirwrap.workflows.scoring import score_table
 
 
@@ -12,7 +11,7 @@ def run(options: Namespace) -> int:
     check_output(options.output, [options.model])
     result = score_table(
         arguments.key(options),
-        load(options.model),
+        arguments.wrapper(options),
         arguments.table(options),
         output=options.output,
         num_samples=arguments.num_samples(options),

@@ -45,6 +45,7 @@ def test_a_signal_leaves_the_folder_as_it_was(tmp_path, number):
     ("line", "message"),
     [
         ("assess absent.csv", "absent.csv: No such file or directory."),
+        ("score in.csv m -o out.csv", "give the file that fit wrote, and then the table"),
         ("assess cut.xlsx", "cut.xlsx: It cannot be read"),
         ("assess lists.jsonl", "name the classes in the lists' order with --classes"),
         ("fit in.csv -o m --embeddings in.csv", "Its embeddings, in.csv, cannot be read"),
