@@ -196,6 +196,7 @@ def plotting(rows: int, classes: int) -> Calls:
     """Each plot, drawn and saved as a PNG."""
     _, p, labels = problem(rows, classes, _FEATURES)
     predicted, confidence, _ = pool = p.argmax(axis=1), p.max(axis=1), labels
+    simulation = dirwrap.simulate_labelling(KEY, *pool, **_simulation(rows))
     arguments = {
         "rejection_curves": [{"black box": (1 - confidence, predicted == labels)}],
         "reliability": [dirwrap.reliability_diagram(*pool)],
@@ -203,7 +204,7 @@ def plotting(rows: int, classes: int) -> Calls:
         "class_bias": [dirwrap.assess_classes(*pool)],
         "uncertainty_by_class": [1 - confidence, predicted],
         "simplex": [np.random.default_rng(0).dirichlet([2, 6, 1], rows)],
-        "labelling_success": [{"auto": dirwrap.simulate_labelling(KEY, *pool, **_simulation(rows))}],
+        "labelling_success": [{"auto": simulation}],
     }
 
     def draw(name: str) -> None:

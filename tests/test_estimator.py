@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dirwrap
 from dirwrap.estimator import WrappedClassifier
+from tests.one_chunk_length import one_chunk_length  # noqa: F401
 
 NAMES = np.array(["ham", "spam"], object)
 

@@ -25,7 +25,7 @@ from dirwrap.rows.batch import Batch, join, take
 from dirwrap.rows.class_map import map_output
 from dirwrap.rows.copies import find_copies, first_equal, linked
 from dirwrap.rows.labelled import Labelled, gather_labelled
-from dirwrap.wrapper.fitting import MAX_FITTED_CLASSES, choose_unlabelled, fit_rows, read_options
+from dirwrap.wrapper.fitting import MAX_FITTED_CLASSES, choose_unlabelled, fit_default
 from dirwrap.wrapper.scoring import inputs_for, score_inputs
 
 # With fewer labels a wrapper learns too little, and with more the intervals are narrow without it.
@@ -122,8 +122,7 @@ def _forecast(
     """
     count, known = len(reader.schema.classes), batch.labels >= 0
     others = take(batch, choose_unlabelled(~known, "auto", count))
-    options = read_options("auto", "prediction", None, progress=progress)
-    wrapper = fit_rows(key, rows, None, reader.class_map, count, "auto", options, others)
+    wrapper = fit_default(key, rows, others, reader.class_map, count, progress)
     # Find each labelled row among the held-out ones. A copy takes the place of its original.
     places = np.full(rows.positions[-1] + 1, -1)
     places[wrapper.held_out.rows] = np.arange(len(wrapper.held_out.rows))

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from dirwrap.cli import main
+from tests.one_chunk_length import one_chunk_length  # noqa: F401
 from tests.problems import blind_spot
 
 NAMES = np.array(["NA", "bird", "cat"])

@@ -13,6 +13,7 @@ import dirwrap
 from dirwrap.cli import cache, main
 from dirwrap.cli.parser import parse_arguments
 
+SLOW_AND_NEEDLESS = {"matplotlib", "openpyxl", "optax", "scipy.optimize._minimize", "scipy.stats"}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissions")
 
 
@@ -40,16 +41,27 @@ def test_every_help_is_printed_and_its_examples_parse(capsys, line, start):
         assert parse_arguments(example).command == example[0]
 
 
+def test_no_arguments_print_the_help(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([])
+    assert "first steps" in capsys.readouterr().err
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
-def test_the_cache_serves_other_data_and_recovers_from_damage(run, make_table, tmp_path):
+def test_score_imports_little_reuses_its_programs_and_survives_damage(run, make_table, tmp_path):
     environment = {name: value for name, value in os.environ.items() if "JAX_" not in name}
     environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
     folder = tmp_path / "dirwrap/compiled"
 
     def score(name):
-        command = [sys.executable, "-m", "dirwrap", "score", name, f"{name}.csv", "-o", "out.csv"]
-        done = subprocess.run(command, env=environment, capture_output=True)
-        assert (done.returncode, done.stderr) == (0, b"")
+        line = f"-X importtime -m dirwrap score {name} {name}.csv -o out.csv"
+        command = [sys.executable, *line.split()]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        lines = done.stderr.splitlines()
+        assert [one for one in lines if not one.startswith("import time:")] == []
+        imported = {one.rpartition("|")[2].strip() for one in lines}
+        assert "pandas" in imported
+        assert not imported & SLOW_AND_NEEDLESS
         return {entry.name: entry.read_bytes() for entry in folder.iterdir()}
 
     for seed, name in enumerate("ab"):
