@@ -238,10 +238,11 @@ def commands(folder: Path, rows: int, classes: int) -> Calls:
         "monitor": "model new.csv",
         "assess": "new.csv",
         "next": "new.csv -o marked.csv",
+        "certify --per answer --sets 90%": "model new.csv --max-risk 40% -o detailed",
     }
     return {
-        f"dirwrap {name}": call(command, folder, f"{name} {rest}", name)
-        for name, rest in lines.items()
+        f"dirwrap {name}": call(command, folder, f"{name} {rest}", f"cache {place}")
+        for place, (name, rest) in enumerate(lines.items())
     }
 
 

@@ -20,11 +20,11 @@ _CASES = (
 
 
 def measure(rows: int, labels: int, classes: int, features: int) -> Record:
-    """The peak includes the inputs."""
+    """Fit once and score. The peak of memory includes the inputs."""
     warnings.simplefilter("ignore", dirwrap.UnlabelledClassWarning)
     x, p, known = problem(rows, classes, features)
     known[labels:] = -1
-    fit, fitted = dirwrap.fit, []
+    fit, fitted = dirwrap.fit, []  # naming `fit` imports it, which is not to be timed
     record = {"first_fit_s": seconds(lambda: fitted.append(fit(KEY, x, p, known)))}
     record["peak_mb"] = peak_mb()
     new = problem(min(_SCORED_ROWS, 2 * 10**7 // classes), classes, features, seed=1)[:2]

@@ -1,9 +1,12 @@
 """The speed and memory targets of everything but the sampler."""
 
 import functools
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -16,6 +19,10 @@ from benchmarks.scaling import peak_mb
 from benchmarks.timing import Record, in_child, race, seconds
 
 Rows = Iterator[tuple[str, float, str]]
+"""What was measured, its value, and its target."""
+
+# Like the executable, this spends no time on collecting garbage.
+_IMPORTS = "import gc; gc.disable(); import jax, pandas; gc.freeze()"
 
 
 def run(*, quick: bool, scale: float) -> list[Record]:
@@ -27,14 +34,23 @@ def run(*, quick: bool, scale: float) -> list[Record]:
 
 
 def _commands() -> Rows:
-    with tempfile.TemporaryDirectory() as folder:
-        calls = commands(folder, 1000, 10)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        calls = commands(folder, 1000, 7)
         calls["dirwrap fit"]()
-        runs = {line: functools.partial(command, folder, line) for line in ("--help", "demo")}
-        times = race(runs | {"score": calls["dirwrap score"]}, rounds=3)
-    yield "dirwrap --help, s", times["--help"], "under 0.3"
-    yield "dirwrap demo, s", times["demo"], "under 20"
-    yield "dirwrap score, 1,000 rows, s", times["score"], "under 3"
+        runs = {
+            "score": calls["dirwrap score"],
+            "assess": calls["dirwrap assess"],
+            "help": functools.partial(command, folder, "--help"),
+            "imports": lambda: subprocess.run([sys.executable, "-c", _IMPORTS], check=True),
+        }
+        times = race(runs, rounds=4)  # its first round fills the cache, and is not counted
+        demo = seconds(lambda: command(folder, "demo"))
+    yield "dirwrap --help, s", times["help"], "under 0.3"
+    yield "dirwrap demo, first run, s", demo, "under 20"
+    yield "dirwrap score, 1,000 rows, second run, s", times["score"], "under 1.35"
+    yield "dirwrap assess, 1,000 rows, second run, s", times["assess"], "under 2.15"
+    yield "importing JAX and pandas alone, s", times["imports"], ""
 
 
 def _scoring(scale: float) -> Rows:
@@ -61,7 +77,7 @@ def _scoring(scale: float) -> Rows:
 
 
 def _training_step() -> Rows:
-    """Ours is timed as ten epochs of `fit`, so its bookkeeping counts against it."""
+    """The paper's training against the same in PyTorch. Our time includes all the rest of `fit`."""
     import torch
 
     x, p, labels = problem(1137, 10, 384)  # four batches, once a tenth is held out
@@ -90,12 +106,13 @@ def _training_step() -> Rows:
 
 
 def _fitting(scale: float) -> Rows:
+    """The default fit against a probe: a cross-validated logistic regression on the same inputs."""
     for classes in 2, 10:
         ours, probe = (
-            in_child("targets.fit_once", rows=int(100_000 * scale), classes=classes, probe=flag)
+            in_child("targets.fit_once", rows=int(30_000 * scale), classes=classes, probe=flag)
             for flag in (False, True)
         )
-        name = f"fit, 100,000 × 384, {classes} classes"
+        name = f"fit, 30,000 × 384, {classes} classes"
         yield f"{name}, first call, s", ours["seconds"], ""
         yield f"{name}, speed over the probe's", probe["seconds"] / ours["seconds"], "2"
         yield f"{name}, excess AURC over the probe's", ours["area"] / probe["area"], "at most 1"
@@ -104,6 +121,7 @@ def _fitting(scale: float) -> Rows:
 
 
 def fit_once(rows: int, classes: int, probe: bool) -> Record:
+    """Fit a wrapper or a probe in this process, and measure its ranking of errors on new rows."""
     warnings.simplefilter("ignore")
     (x, p, labels), test = problem(rows, classes, 384), problem(10_000, classes, 384, seed=1)
     predicted, models = test[1].argmax(axis=1), []
