@@ -6,25 +6,22 @@ CHECK_PYTHON = import sys; sys.version_info >= (3, 11) or sys.exit( \
 	"dirwrap needs Python 3.11 or newer, and $(PYTHON) is %d.%d. " % sys.version_info[:2] + \
 	"Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12")
 
-.PHONY: demo test newest notebooks lint bench compile gpu
+.PHONY: demo test lowest newest colab notebooks lint bench compile gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/dirwrap demo
 
-# Compiling takes most of the time, so the workers share what they compile, and take whole files.
 test: $(VENV)/.installed-test
-	JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-		OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	.ci/test $(VENV)
 
-# Installs the package as users do, beside the newest jax. It finds a Python of 3.12 or newer.
-newest:
-	.ci/newest
+# These three make temporary environments, with other versions of Python and of the dependencies.
+lowest newest colab:
+	.ci/$@
 
-# The executed copies, with their outputs, go to build/notebooks.
+# The executed copies go to build/notebooks. With REFRESH=1 they replace the committed ones.
 notebooks: $(VENV)/.installed-notebooks
-	mkdir -p build/notebooks
-	cp notebooks/*.ipynb build/notebooks
-	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --inplace build/notebooks/*.ipynb
+	DIRWRAP_DATA="$(or $(realpath $(DATA)),$(DATA))" $(BIN)/python notebooks/run.py \
+		notebooks/*.ipynb --output $(if $(REFRESH),notebooks,build/notebooks)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -34,12 +31,12 @@ lint: $(VENV)/.installed-lint
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks
 
-# Compiles for NVIDIA cards without one. x86-64 Linux only.
+# Compiles the sampler for NVIDIA GPUs on a machine that has none. It needs x86-64 Linux.
 compile: $(VENV)/.installed-cuda-compiler
 	PYTHONPATH=$(VENV)/cuda JAX_PLATFORMS=cpu DIRWRAP_REQUIRE_CUDA=1 \
 		$(BIN)/pytest -q tests/sampling/test_compilation.py
 
-# The exception: it installs nothing, and uses the CUDA build of JAX that PYTHON already has.
+# This target installs nothing, and uses the CUDA build of JAX that PYTHON already has.
 gpu:
 	PYTHON=$(PYTHON) .ci/gpu
 
