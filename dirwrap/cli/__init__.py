@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 
 from dirwrap.cli.parser import parse_arguments
 
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     Returns:
         The exit status, as listed in docs/commands.md.
     """
-    return _run(parse_arguments(argv), use_cache=False)
+    return _run(parse_arguments(argv), _import_command)
 
 
 def console_main() -> None:
@@ -36,31 +37,45 @@ def console_main() -> None:
     # Raising an exception on SIGTERM unwinds the stack, which removes any half-written file.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # The garbage collector would spend half a second searching the imported modules, both while
-    # they load and at exit. The high threshold prevents the first, and `freeze` the second.
-    gc.set_threshold(100_000)
-    status = _run(parse_arguments(), use_cache=True)
-    gc.freeze()
+    status = _run(parse_arguments(), _import_command_quickly)
+    gc.freeze()  # or Python would search for garbage once more as it exits
     sys.exit(status)
 
 
-def _run(options: Namespace, *, use_cache: bool) -> int:
-    # NumPy and JAX take a second to import, so they wait until the arguments have been accepted.
+def _import_command(name: str) -> ModuleType:
+    """The module that is named after a command. Only now are NumPy and JAX imported."""
+    return importlib.import_module(f"dirwrap.cli.{name}")
+
+
+def _import_command_quickly(name: str) -> ModuleType:
+    """The same, with those settings of the whole process that make a command start sooner."""
+    # The imports create very many objects that live until the exit. The garbage collector would
+    # spend half a second searching them, so it is paused, and then told to ignore them.
+    gc.disable()
+    from dirwrap.cli.cache import keep_compiled_programs
+
+    keep_compiled_programs()
+    command = _import_command(name)
+    gc.freeze()
+    gc.set_threshold(100_000)
+    gc.enable()
+    return command
+
+
+def _run(options: Namespace, import_command: Callable[[str], ModuleType]) -> int:
     try:
-        if use_cache:
-            importlib.import_module("dirwrap.cli.cache").keep_compiled_programs()
-        return _run_command(options)
+        return _report_failures(import_command(options.command), options)
     except KeyboardInterrupt:
         print("dirwrap: interrupted", file=sys.stderr)
         return _INTERRUPTED
 
 
-def _run_command(options: Namespace) -> int:
-    """Run the module that is named after the command. An expected failure prints one line."""
+def _report_failures(command: ModuleType, options: Namespace) -> int:
+    """Run a command, and turn each expected failure into one line and an exit status."""
     from dirwrap._checks import CertificationError, InputError
 
     try:
-        status = importlib.import_module(f"dirwrap.cli.{options.command}").run(options)
+        status = command.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes standard output again at exit, which must not fail a second time.
