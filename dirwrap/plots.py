@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
@@ -70,9 +69,9 @@ def rejection_curves(
     }
     ax = _curves(ax, curves)
     ax.set(xlabel="Share of rows rejected", ylabel=_METRICS[metric], xlim=(0, _REJECTED[-1]))
-    ax.xaxis.set_major_formatter(PercentFormatter(xmax=1))
+    ax.xaxis.set_major_formatter(_percent)
     if metric != "rq":
-        ax.yaxis.set_major_formatter(PercentFormatter(xmax=1))
+        ax.yaxis.set_major_formatter(_percent)
     return ax
 
 
@@ -104,7 +103,7 @@ def reliability(diagram: Reliability, *, mass: float = 0.95, ax: Axes | None = N
     ax.bar(middles, shares[filled], 0.94 * width, color="0.88", label="Share of rows")
     ax.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.01), ylim=(0, 1.01))
     for axis in ax.xaxis, ax.yaxis:
-        axis.set_major_formatter(PercentFormatter(xmax=1))
+        axis.set_major_formatter(_percent)
     ax.legend(loc="upper left", frameon=False)
     return ax
 
@@ -280,7 +279,7 @@ def labelling_success(simulations: Mapping[str, Simulation], *, ax: Axes | None 
     }
     ax = _curves(ax, curves)
     ax.set(xlabel="Labels", ylabel="Runs with the right answer", xlim=(0, None), ylim=(0, 1.02))
-    ax.yaxis.set_major_formatter(PercentFormatter(xmax=1))
+    ax.yaxis.set_major_formatter(_percent)
     return ax
 
 
@@ -331,7 +330,13 @@ def _intervals(ax: Axes, posterior: Beta | Measure, mass: float) -> None:
     places = np.arange(len(posterior.mean))
     ax.hlines(places, *posterior.interval(mass), color="C0")
     ax.plot(posterior.mean, places, "o", markersize=4)
-    ax.xaxis.set_major_formatter(PercentFormatter(xmax=1))
+    ax.xaxis.set_major_formatter(_percent)
+
+
+def _percent(share: float, position: float | None) -> str:
+    """A tick's label. Matplotlib's `PercentFormatter` would write 95.0% where 95% is enough."""
+    rounded = round(100 * share, 6) + 0  # adding 0 turns -0.0 into 0.0
+    return f"{rounded:g}%".replace("-", "\N{MINUS SIGN}")
 
 
 def _names(names: Sequence[str] | None, count: int) -> list[str]:
