@@ -96,7 +96,9 @@ def to_list(column: pd.Series) -> list:
             array = array.cast(pa.float64())
             array = pc.if_else(pc.is_nan(array), None, array)
         return array.to_pylist()
-    return np.where(column.isna(), None, column.astype(object).to_numpy()).tolist()
+    objects = np.array(column.astype(object), object)
+    objects[column.isna().to_numpy()] = None
+    return objects.tolist()
 
 
 def texts(column: pd.Series) -> pa.Array:

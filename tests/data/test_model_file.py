@@ -20,7 +20,9 @@ quick = settings(derandomize=True, deadline=None, max_examples=25, database=None
 
 @pytest.fixture(scope="module", params=["auto", "paper"])
 def wrapper(request):
-    wrapper = dirwrap.fit(jax.random.key(0), *ROWS, method=request.param, class_map=[0, 1, 2])
+    # Training through the closed form saves the same arrays as through draws, and compiles faster.
+    options = {"method": request.param, "num_samples": None, "class_map": [0, 1, 2]}
+    wrapper = dirwrap.fit(jax.random.key(0), *ROWS, **options)
     record = dataclasses.replace(wrapper.record, held_out=wrapper.held_out.anonymous())
     return wrapper.replace(record=record)
 

@@ -117,7 +117,8 @@ def _open_delimited(path: Path, is_header: IsHeader, encoding: str, size: int) -
         raise InputError("It is empty; give a table with a header and at least one row.")
     limits.check_columns(width)
     dialect = delimited.find_dialect(path, encoding, separator, position)
-    length = _rows_at_once(width, np.mean([sum(map(len, row)) for row in early[separator]]))
+    characters = [sum(map(len, row)) for row in early[separator]]
+    length = _rows_at_once(width, sum(characters) / len(characters))
     return OpenTable(
         lambda: delimited.read(path, encoding, dialect, length), size=size, complete=not position
     )

@@ -199,7 +199,7 @@ def _column_values(column: pd.Series) -> list:
     # Arrow writes a float32 without false digits. `_cell_text` rounds a list that is too long.
     texts = values.texts(column).to_pylist()
     return [
-        column.iloc[row] if text and len(text) > _MOST_CHARACTERS else text
+        column.iloc[row] if len(text) > _MOST_CHARACTERS else text or None
         for row, text in enumerate(texts)
     ]
 
