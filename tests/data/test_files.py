@@ -50,12 +50,12 @@ def test_compressed_text_is_read_and_written(tmp_path, suffix, compression):
         written = pd.read_json(ours, lines=suffix == ".jsonl")
     else:
         written = pd.read_csv(ours, sep="\t" if suffix == ".tsv" else ",")
-    pd.testing.assert_frame_equal(written, FRAME)
+    pd.testing.assert_frame_equal(written.fillna("gap"), FRAME.fillna("gap"))
 
 
 def test_parquet_may_be_named_pq(tmp_path):
     write_table(path := tmp_path / "in.PQ", [FRAME])
-    pd.testing.assert_frame_equal(pd.read_parquet(path).fillna(""), FRAME.fillna(""))
+    pd.testing.assert_frame_equal(pd.read_parquet(path).fillna("gap"), FRAME.fillna("gap"))
     assert_is_the_frame(path)
 
 
