@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pandas as pd
@@ -22,9 +21,9 @@ from dirwrap.data import formats
 from dirwrap.data.formats import archives, reading
 from dirwrap.data.formats.reading import IsHeader, OpenTable
 
-# What the libraries raise for a damaged file.
+# What the libraries raise for a damaged file. Both XML parsers raise a kind of SyntaxError.
 _DAMAGE = (
-    *(ValueError, KeyError, EOFError, RecursionError, ParseError, csv.Error),
+    *(ValueError, KeyError, EOFError, RecursionError, SyntaxError, csv.Error),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
 
