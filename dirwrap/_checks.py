@@ -31,9 +31,10 @@ def as_array(values: Values) -> np.ndarray:
 
 
 def numbers(name: str, values: Values, *, ndim: int | None, infinite: bool = False) -> np.ndarray:
-    """Real numbers with no NaN, in the precision that they came in.
+    """Check that the values are real numbers with no NaN, and return them in their own precision.
 
-    They have `ndim` axes. `None` allows any batch axes, and puts the rows last.
+    The array must have `ndim` axes, with the rows first. With `ndim=None` it may have any number of
+    axes, and the rows are last. Infinite values are refused unless `infinite` is set.
     """
     try:
         array = as_array(values)
@@ -52,7 +53,7 @@ def numbers(name: str, values: Values, *, ndim: int | None, infinite: bool = Fal
 
 
 def flags(name: str, values: Values, *, ndim: int | None = 1) -> np.ndarray:
-    """Booleans, given as such or as 0 and 1."""
+    """Check that the values are booleans, or 0 and 1, and return them as booleans."""
     array = numbers(name, values, ndim=ndim)
     remedy = "use True and False, or 1 and 0"
     require(name, array, (array == 0) | (array == 1), remedy, rows_last=ndim is None)
@@ -60,7 +61,7 @@ def flags(name: str, values: Values, *, ndim: int | None = 1) -> np.ndarray:
 
 
 def fractions(name: str, values: Values, *, ndim: int | None = 1) -> np.ndarray:
-    """Numbers from 0 to 1."""
+    """Check that the values lie from 0 to 1. One that rounding has put just above 1 becomes 1."""
     array = numbers(name, values, ndim=ndim)
     require(name, array, is_fraction(array), "use numbers from 0 to 1", rows_last=ndim is None)
     return np.minimum(array, 1.0)
@@ -72,7 +73,7 @@ def is_fraction(array: Values) -> Values:
 
 
 def classes(name: str, values: Values, count: int | None, *, unknown: bool = False) -> np.ndarray:
-    """A vector of class numbers below `count`, or -1 where `unknown` allows it."""
+    """Check a vector of class numbers below `count`. With `unknown`, -1 is allowed too."""
     array = numbers(name, values, ndim=1)
     top = np.iinfo(np.int32).max if count is None else count
     valid = (array == np.floor(array)) & (array >= -int(unknown)) & (array < np.float64(top))
@@ -82,7 +83,7 @@ def classes(name: str, values: Values, count: int | None, *, unknown: bool = Fal
 
 
 def probabilities(name: str, values: Values) -> np.ndarray:
-    """Rows of class probabilities, renormalised if rounding has moved their sum."""
+    """Check rows of class probabilities, and rescale rows whose sum is off only by rounding."""
     array = numbers(name, values, ndim=2)
     if array.shape[1] < 2:
         raise InputError(
@@ -98,12 +99,12 @@ def probabilities(name: str, values: Values) -> np.ndarray:
 
 
 def sums_to_one(rows: Values) -> Values:
-    """Whether each row does, but for rounding to two decimals, which costs 0.005 a class."""
+    """Whether each row sums to 1, allowing for entries that were rounded to two decimals."""
     return abs(rows.sum(axis=-1) - 1) <= min(max(0.005 * rows.shape[-1], 0.02), 0.1) + 1e-4
 
 
 def predictions(values: Values, count: int | None, *, name: str = "predictions") -> np.ndarray:
-    """Float32 probabilities over `count` classes, from probabilities or from class numbers."""
+    """Check probabilities or class numbers, and return float32 probabilities of `count` classes."""
     hard = np.ndim(values) == 1
     found = count if hard else numbers(name, values, ndim=2).shape[1]
     if found is None or not 2 <= found <= MAX_CLASSES:
@@ -119,13 +120,13 @@ def predictions(values: Values, count: int | None, *, name: str = "predictions")
 
 
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:
-    """Require one of an option's choices."""
+    """Raise an error unless the option's value is one of its choices."""
     if value not in choices:
         raise InputError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}.")
 
 
 def same_length(**arrays: np.ndarray) -> None:
-    """Require that the arrays describe the same rows."""
+    """Raise an error unless all the arrays have the same number of rows."""
     if len({len(array) for array in arrays.values()}) > 1:
         found = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
         raise InputError(f"The numbers of rows differ: {found}; give one entry a row in each.")

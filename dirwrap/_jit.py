@@ -1,4 +1,7 @@
-"""How dirwrap compiles: wide vectors and full precision, without a process-wide flag."""
+"""How dirwrap compiles its functions: with wide CPU vectors and full-precision matrix products.
+
+The settings apply to dirwrap's own calls only. No process-wide flag is changed.
+"""
 
 import functools
 from collections.abc import Callable
@@ -12,12 +15,13 @@ from dirwrap._compat import get_opaque_trace_state
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# XLA stops at 256 bits unless asked. Processors without 512-bit vectors ignore the request.
+# By default XLA uses vectors of at most 256 bits. Processors without 512-bit vectors ignore this.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 # On a GPU, XLA would take far longer to tune its own matrix products than `fit` takes to run.
 _OWN_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
-# Names load lazily, so this module may first be imported in the middle of a trace.
+# dirwrap imports its modules on first use, which may be inside a `jit`. `eval_context` steps
+# outside any such trace, so that this records the state in which nothing is being traced.
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
 
@@ -28,12 +32,19 @@ def outside_trace() -> bool:
 
 
 def full_precision() -> AbstractContextManager:
-    """Trace matrix products in float32. An accelerator's default rounds them to 16 bits or so."""
+    """A context in which matrix products keep float32 precision.
+
+    By default, a GPU or TPU rounds their factors to about 16 bits.
+    """
     return jax.default_matmul_precision("highest")
 
 
-def wide_jit(*static_argnames: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Like `jax.jit`, in full precision. JAX takes compiler options on outermost calls only."""
+def jit_full_precision(*static_argnames: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A decorator like `jax.jit` that adds `full_precision` and dirwrap's compiler options.
+
+    JAX accepts compiler options only on the outermost `jit`, so a call from inside another
+    transformation goes without them.
+    """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)
@@ -51,3 +62,6 @@ def wide_jit(*static_argnames: str) -> Callable[[Callable[P, R]], Callable[P, R]
         return call
 
     return decorate
+
+
+wide_jit = jit_full_precision

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 def traced_mesh(*arrays: Any) -> AbstractMesh:
-    """The mesh of `jax.set_mesh`, or else the one on which any of these traced arrays lies."""
+    """The mesh that `jax.set_mesh` entered, or else the mesh of one of the traced arrays."""
     meshes = [jax.typeof(array).sharding.mesh for array in jax.tree.leaves(arrays)]
     current = jax.sharding.get_abstract_mesh()
     return next((mesh for mesh in (current, *meshes) if not mesh.empty), current)
@@ -32,10 +32,17 @@ def traced_mesh(*arrays: Any) -> AbstractMesh:
 def rows_follow(
     name: str, *, offset: int | None = 0, keep_last: bool = True
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Let a traced function run on a mesh with explicit axes, where each result needs a sharding.
+    """A decorator that shards a function's results in the same way as its argument `name`.
 
-    From axis `offset` on, results are sharded like the argument `name`; `None` lines up their last
-    axes instead. Without `keep_last`, the argument's last axis has no part in that.
+    On a mesh with explicit axes, JAX must be told the sharding of every intermediate array. The
+    decorated function runs with automatic axes instead, so only its results need a sharding. On any
+    other mesh, and without one, the decorator does nothing.
+
+    Args:
+        name: The argument whose sharding the results take.
+        offset: The axis of a result that matches the argument's first axis. `None` matches their
+            last axes instead.
+        keep_last: False if the results lack the argument's last axis, such as its classes.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -73,7 +80,10 @@ def rows_follow(
 
 
 def using_mesh(*arrays: Any) -> AbstractContextManager:
-    """Outside a trace, enter the mesh that `traced_mesh` would find, with automatic axes."""
+    """A context that enters the current mesh, or that of the arrays, with automatic axes.
+
+    It does nothing inside a trace, or when there is only one device.
+    """
     if outside_trace():
         for mesh in (get_mesh(), *(one.mesh for one in _shardings(arrays))):
             if isinstance(mesh, Mesh) and mesh.size > 1:
@@ -83,7 +93,7 @@ def using_mesh(*arrays: Any) -> AbstractContextManager:
 
 
 def to_host(tree: T) -> T:
-    """NumPy copies of the JAX arrays, whole even where other processes hold parts of them."""
+    """Copy a pytree's JAX arrays to NumPy, gathering any parts that other processes hold."""
 
     def fetch(leaf: Any) -> Any:
         if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
@@ -94,7 +104,7 @@ def to_host(tree: T) -> T:
 
 
 def shard_like(tree: T, *arrays: Any) -> T:
-    """Shard each array's rows as those of the first of `arrays` that is sharded."""
+    """Shard the rows of each array in `tree` like those of the first sharded array in `arrays`."""
     for sharding in _shardings(arrays):
         rows = NamedSharding(sharding.mesh, Spec(*sharding.spec[:1]))
         return jax.device_put(to_host(tree), rows)
@@ -115,5 +125,8 @@ def split_rows(tree: T) -> T:
 
 
 def count_devices(mesh: AbstractMesh) -> int:
-    """How many devices may share the rows. Inside `shard_map`, the caller has divided them."""
+    """The number of devices among which dirwrap may divide the rows.
+
+    Axes that `shard_map` has made manual do not count, since the caller has already used them.
+    """
     return math.prod(mesh.shape[axis] for axis in mesh.auto_axes)

@@ -1,10 +1,11 @@
 """Faster replacements for `jax.random`'s gamma, beta and Dirichlet samplers.
 
-They take the same arguments, and give the same shapes and dtypes, but other draws for a key. All
-are differentiable in their parameters, in both modes and to any order.
+They take the same arguments and give the same shapes and dtypes, but a key gives different draws.
+All are differentiable in their parameters to any order, in forward and reverse mode.
 
-The arithmetic is float32's whatever the dtype, with a CDF error below 5e-5. A float64 result has
-float64's range, and so underflows much later. A parameter that is negative or NaN gives NaN.
+The draws are approximate: the CDF of each gamma variate is within 5e-5 of the true one. The
+arithmetic is float32 for every dtype, so a float64 result underflows much later but is no more
+precise. A parameter that is negative or NaN gives NaN.
 """
 
 import dataclasses
@@ -22,7 +23,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike, DTypeLike
 
 from dirwrap import _mesh
-from dirwrap._jit import wide_jit
+from dirwrap._jit import jit_full_precision
 from dirwrap.sampling import api, derivatives
 from dirwrap.sampling.request import Request, as_request, check_classes
 
@@ -47,10 +48,13 @@ def gamma(
     Args:
         key: A JAX random key.
         a: Shape parameters that broadcast to `shape`. Where one is 0, so is the draw.
-        shape: That of the result. `None` takes that of `a`.
+        shape: The shape of the result. `None` takes the shape of `a`.
         dtype: A float dtype. `None` is float64 if JAX has it enabled, and otherwise float32.
-        method: Accepted as in `jax.random`. There is one method, which serves for both.
+        method: Accepted to match `jax.random`. Both values give the same approximate draws.
         out_sharding: The result's sharding, on a mesh with explicit axes.
+
+    Returns:
+        Draws of that shape and dtype.
 
     Example:
         >>> print(f"{gamma(jax.random.key(0), 2.5, (100_000,)).mean():.1f}")
@@ -69,15 +73,18 @@ def loggamma(
     method: Method = "exact",
     out_sharding: _Sharding = None,
 ) -> Array:
-    """The logarithm of `gamma`'s draws. It is finite for every positive `a`.
+    """Draw the logarithm of a Gamma(a) variate. It is finite for every positive `a`.
 
     Args:
         key: A JAX random key.
         a: Shape parameters that broadcast to `shape`.
-        shape: That of the result. `None` takes that of `a`.
+        shape: The shape of the result. `None` takes the shape of `a`.
         dtype: A float dtype. `None` is float64 if JAX has it enabled, and otherwise float32.
-        method: Accepted as in `jax.random`. There is one method, which serves for both.
+        method: Accepted to match `jax.random`. Both values give the same approximate draws.
         out_sharding: The result's sharding, on a mesh with explicit axes.
+
+    Returns:
+        Natural logarithms of that shape and dtype.
 
     Example:
         >>> print(f"{loggamma(jax.random.key(0), 1e-3, (100_000,)).mean():.1e}")
@@ -102,10 +109,13 @@ def beta(
     Args:
         key: A JAX random key.
         a, b: Concentrations that broadcast to `shape`.
-        shape: That of the result. `None` takes the one to which `a` and `b` broadcast.
+        shape: The shape of the result. `None` takes the shape to which `a` and `b` broadcast.
         dtype: A float dtype. `None` is float64 if JAX has it enabled, and otherwise float32.
-        method: Accepted as in `jax.random`. There is one method, which serves for both.
+        method: Accepted to match `jax.random`. Both values give the same approximate draws.
         out_sharding: The result's sharding, on a mesh with explicit axes.
+
+    Returns:
+        Draws from 0 to 1, of that shape and dtype.
 
     Example:
         >>> print(f"{beta(jax.random.key(0), 9, 3, (100_000,)).mean():.2f}")
@@ -128,9 +138,13 @@ def dirichlet(
     Args:
         key: A JAX random key.
         alpha: Concentrations, `[*batch, C]`. A class with α = 0 gets exactly 0, so α may be masked.
-        shape: The result's, less its last axis. `batch` broadcasts to it, and is the default.
+        shape: The result's shape without its last axis. `batch` must broadcast to it, and is the
+            default.
         dtype: A float dtype. `None` is float64 if JAX has it enabled, and otherwise float32.
         out_sharding: The result's sharding, on a mesh with explicit axes.
+
+    Returns:
+        Draws, `[*shape, C]`, each of which sums to 1.
 
     Example:
         >>> draws = dirichlet(jax.random.key(0), jnp.array([2.0, 6.0, 0.0]), (100_000,))
@@ -148,14 +162,18 @@ def logdirichlet(
     *,
     out_sharding: _Sharding = None,
 ) -> Array:
-    """The logarithm of `dirichlet`'s draws. It is finite for every positive α.
+    """Draw the logarithm of a Dirichlet(alpha) vector. It is finite for every positive α.
 
     Args:
         key: A JAX random key.
         alpha: Concentrations, `[*batch, C]`. A class with α = 0 gets minus infinity.
-        shape: The result's, less its last axis. `batch` broadcasts to it, and is the default.
+        shape: The result's shape without its last axis. `batch` must broadcast to it, and is the
+            default.
         dtype: A float dtype. `None` is float64 if JAX has it enabled, and otherwise float32.
         out_sharding: The result's sharding, on a mesh with explicit axes.
+
+    Returns:
+        Natural logarithms, `[*shape, C]`, whose exponentials sum to 1 over the last axis.
 
     Example:
         >>> print(logdirichlet(jax.random.key(0), jnp.full(50, 0.02), (10_000,)).mean().round())
@@ -175,7 +193,10 @@ def _loggamma(request: Request, dtype: Any) -> Array:
 
 
 def _scaled_loggamma(request: Request, dtype: Any) -> tuple[Array, Array]:
-    """`log(variate / unit)`, and the unit, which keeps the digits of large variates."""
+    """Return `log(variate / unit)` and the unit, α + 1.
+
+    For a large α, the variate's own logarithm would lose the digits in which draws differ.
+    """
     work = jnp.float64 if dtype == jnp.float64 else jnp.float32
     unit = lax.stop_gradient(request.parameters.alpha[None]) + 1
     return derivatives.draws(None, "log_gamma", 1, request).astype(work), unit.astype(work)
@@ -194,7 +215,7 @@ def _logdirichlet(request: Request, dtype: Any) -> Array:
 
 
 def _finite(logarithms: Array, request: Request, dtype: Any) -> Array:
-    """Cast, with the dtype's lowest number in place of a logarithm that lies below its range."""
+    """Cast to `dtype`. A logarithm below the dtype's range becomes its lowest finite number."""
     cast = logarithms.astype(dtype)
     is_below = (cast == -jnp.inf) & (request.parameters.alpha[None] > 0)
     return jnp.where(is_below, jnp.finfo(dtype).min, cast)
@@ -228,7 +249,7 @@ def _call(
     return sample(key, *parameters)
 
 
-@wide_jit("finish", "shape", "dtype", "has_classes")
+@jit_full_precision("finish", "shape", "dtype", "has_classes")
 @_mesh.rows_follow("first", offset=None)
 def _sample(
     key: Array,
@@ -266,12 +287,15 @@ def _sample(
 
 
 def _count_repeating_axes(batch: tuple[int, ...], shape: tuple[int, ...]) -> int:
-    """How many leading axes only repeat the parameters. Draws along them share their set-up."""
+    """The number of leading axes of `shape` along which the parameters do not change.
+
+    Draws along those axes share their coefficients, which saves most of the set-up.
+    """
     if any(is_symbolic_dim(length) or length == 0 for length in shape):
         return 0
     return next((axis for axis, length in enumerate(batch) if length != 1), len(batch))
 
 
 def _is_on_one_device(alpha: Array) -> bool:
-    """Several devices divide the rows among them, so there every variate gets a row."""
+    """Whether there is no mesh. A mesh divides rows, so on one, every variate needs its own row."""
     return _mesh.count_devices(_mesh.traced_mesh(alpha)) == 1

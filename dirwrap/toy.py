@@ -27,6 +27,14 @@ def toy_problem(key: Array, *, size: int = 20_000) -> tuple[ToyRows, ToyRows]:
     are for training a wrapper and 20% for testing it. Each of the last two gains `size / 20`
     points of class 2 from a distant cluster, which the black box takes for class 1.
 
+    Args:
+        key: A JAX random key.
+        size: The number of points in the three blobs.
+
+    Returns:
+        The training rows and the test rows. Each holds two-dimensional `embeddings`, the black
+        box's `predictions` of three classes, and `labels`.
+
     Example:
         >>> train, test = toy_problem(jax.random.key(0))
         >>> correct = test.predictions.argmax(axis=1) == test.labels

@@ -23,11 +23,22 @@ class BlackBoxScores(NamedTuple):
 
 
 def black_box_scores(predictions: Values) -> BlackBoxScores:
-    """Score `[*batch, C]` probabilities, whose two largest in a row are `p₁ ≥ p₂`.
+    """Five usual measures of uncertainty, from the black box's probabilities alone.
 
-    The fields are the entropy `-Σ p·log p`, the softmax response `1 - p₁`, the least confidence
-    `(1 - p₁)·C / (C - 1)`, the margin `1 - (p₁ - p₂)` and the ratio `p₂ / p₁`. Under a JAX
-    transformation, a row that is not a distribution gets NaN.
+    With `p₁ ≥ p₂` the two largest probabilities of a row, they are:
+
+    - `entropy`: `-Σ p·log p`.
+    - `softmax_response`: `1 - p₁`.
+    - `least_confidence`: `(1 - p₁)·C / (C - 1)`.
+    - `margin`: `1 - (p₁ - p₂)`.
+    - `ratio`: `p₂ / p₁`.
+
+    Args:
+        predictions: `[*batch, C]` probabilities. A row that is not a distribution raises an
+            error, or under a JAX transformation, gets NaN.
+
+    Returns:
+        The five measures, each `[*batch]`. Higher always means less certain.
 
     Example:
         >>> scores = black_box_scores([[0.5, 0.5, 0.0], [1.0, 0.0, 0.0]])
@@ -60,7 +71,7 @@ def _split_on_host(predictions: Values) -> tuple[np.ndarray, ...]:
 
 
 def _split_traced(p: jax.Array) -> tuple[jax.Array, ...]:
-    """Like `_split_on_host`, with no sort, at which XLA is slow."""
+    """Like `_split_on_host`, but without sorting, which is slow in XLA."""
     if not p.ndim or p.shape[-1] < 2:
         raise InputError(f"predictions has shape {p.shape}; put two or more classes last.")
     p = p if p.dtype == np.float64 else p.astype(jnp.float32)

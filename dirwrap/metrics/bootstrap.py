@@ -61,6 +61,10 @@ def compare_rejectors(
         mass: The share of the resamples that the interval holds. Static under `jit`.
         num_samples: The number of resamples. Static under `jit`.
 
+    Returns:
+        The first rejector's metric minus the second's, and the two ends of the interval. Each is
+        `[*batch]`, or a float if there are no batch axes and no input is traced.
+
     Example:
         >>> rng = np.random.default_rng(0)
         >>> risk, noise = rng.random((2, 500))
@@ -79,7 +83,7 @@ def compare_rejectors(
         raise InputError("first and second have different numbers of rows; score the same rows.")
 
     def difference(factors: Values) -> Values:
-        """With the weights multiplied by each row of `factors`, on a new first axis."""
+        """The difference for each resample, whose row of `factors` multiplies the weights."""
         factors = factors[:, *(None,) * (max(one.values.ndim, other.values.ndim) - 1)]
 
         def measure(uncertainty: Values, correct: Values, weights: Values | None) -> Values:
@@ -88,12 +92,13 @@ def compare_rejectors(
 
         return measure(*one[1:]) - measure(*other[1:])
 
-    unit = xp.arange(length) if groups is None else _number_groups(groups, length)
+    unit = None if groups is None else _number_groups(groups, length)
     step = _resamples_at_once(one.values.size, num_samples)
     keys = jax.random.split(key, -(-num_samples // step))
 
     def resample(key: jax.Array) -> Values:
-        return difference(xp.asarray(_poisson(key, (step, length)))[:, unit])
+        counts = xp.asarray(_poisson(key, (step, length)))
+        return difference(counts if unit is None else xp.take(counts, unit, axis=1))
 
     parts = [resample(key) for key in keys] if xp is np else jax.lax.map(resample, keys)
     resamples = xp.asarray(parts).reshape(-1, *parts[0].shape[1:])[:num_samples]

@@ -10,11 +10,16 @@ from dirwrap.metrics.inputs import checked, each_entry, library, metric, read_ro
 
 
 def confidence_bins(confidence: Values, *, num_bins: int = 10) -> Values:
-    """Each confidence's bin of equal width. Bins include their lower edge, and the last holds 1.
+    """Sort confidences into bins of equal width.
+
+    A bin includes its lower edge, and the last bin also includes 1.
 
     Args:
         confidence: Numbers from 0 to 1, in any shape.
-        num_bins: Static under `jit`.
+        num_bins: The number of bins. Static under `jit`.
+
+    Returns:
+        Bin numbers from 0 to `num_bins - 1`, in the shape of `confidence`.
 
     Example:
         >>> print(confidence_bins([0.0, 0.7, 0.95, 1.0]))
@@ -42,8 +47,11 @@ def ece(
     Args:
         confidence: `[*batch, N]`; the probability given to the predicted class.
         correct: `[*batch, N]`; whether that class is right.
-        num_bins: The number of `confidence_bins`. Static under `jit`.
+        num_bins: The number of confidence bins, which have equal widths. Static under `jit`.
         weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
+
+    Returns:
+        The error, `[*batch]`, or a float if there are no batch axes and no input is traced.
 
     Example:
         >>> round(ece([0.95, 1.0], [True, False]), 3)

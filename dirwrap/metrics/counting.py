@@ -1,9 +1,10 @@
-"""The right and wrong answers that each threshold accepts. Every rejection metric reads these.
+"""Counts of the right and wrong answers that each threshold accepts.
 
-Rows with equal uncertainty form one group, so their order never matters.
+Every rejection metric is computed from these counts. Rows with equal uncertainty are accepted
+together, so their order never matters.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from dirwrap.metrics.inputs import Rows, checked, read_rows
 
 
 class RiskCoverage(NamedTuple):
-    """The rows and the errors with at most each distinct `uncertainty`, in rising order."""
+    """For each distinct uncertainty, in rising order, the rows and errors at or below it."""
 
     uncertainty: np.ndarray
     accepted: np.ndarray
@@ -22,14 +23,17 @@ class RiskCoverage(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """The accepted weight, `[*batch, points]`, from no row up to all. A point may be repeated."""
+    """The weight of right and of wrong answers accepted at each threshold, `[*batch, points]`.
+
+    The first point accepts no row and the last accepts all. A point may be repeated.
+    """
 
     right: Values
     wrong: Values
 
 
 def read_ranking(uncertainty: Values, correct: Values, weights: Values | None) -> Rows:
-    """Check a ranking. An uncertainty may be infinite."""
+    """Check the arguments of a ranking metric. An uncertainty may be infinite."""
 
     def check(name: str, values: Values, *, ndim: None) -> np.ndarray:
         return _checks.numbers(name, values, ndim=ndim, infinite=True)
@@ -38,7 +42,7 @@ def read_ranking(uncertainty: Values, correct: Values, weights: Values | None) -
 
 
 def risk_coverage(uncertainty: Values, correct: Values) -> RiskCoverage:
-    """Check concrete `[N]` rows, and count them."""
+    """Check `[N]` rows that are not traced, and count them at each distinct uncertainty."""
     uncertainty = _checks.numbers("uncertainty", uncertainty, ndim=1, infinite=True)
     rows = read_rows("uncertainty", uncertainty, _checks.flags("correct", correct), None)
     return _count_distinct(rows)
@@ -52,7 +56,11 @@ def _count_distinct(rows: Rows) -> RiskCoverage:
 
 
 def count(rows: Rows) -> Counts:
-    """One point for each threshold of a lone NumPy ranking, and otherwise one for each row."""
+    """Count the right and wrong answers at each threshold.
+
+    A single NumPy ranking gets one point for each distinct uncertainty. Batched or traced rankings
+    need a fixed shape, so they get one point for each row.
+    """
     xp, uncertainty, correct, weights = rows
     is_lone = xp is np and uncertainty.ndim == 1
     if is_lone and weights is None:
@@ -60,12 +68,14 @@ def count(rows: Rows) -> Counts:
         return Counts(np.r_[0.0, accepted - errors], np.r_[0.0, errors])
 
     order = xp.argsort(uncertainty, axis=-1)
-    ends = _ends_of_ties(rows._replace(values=xp.take_along_axis(uncertainty, order, axis=-1)))
-    correct = xp.take_along_axis(correct, order, axis=-1).astype(float)
-    weights = 1.0 if weights is None else xp.take_along_axis(weights, order, axis=-1)
+    ends = _ends_of_ties(rows._replace(values=_take(xp, uncertainty, order)))
+    has_ties = xp is not np or (ends != positions(rows, ends.shape[-1])).any()
+    correct = _take(xp, correct, order).astype(float)
+    weights = 1.0 if weights is None else _take(xp, weights, order)
 
     def accumulate(shares: Values) -> Values:
-        sums = xp.take_along_axis(xp.cumsum(shares, axis=-1), ends, axis=-1)
+        sums = xp.cumsum(shares, axis=-1)
+        sums = _take(xp, sums, ends) if has_ties else sums
         return xp.concatenate([xp.zeros_like(sums[..., :1]), sums], axis=-1)
 
     right, wrong = accumulate(weights * correct), accumulate(weights * (1 - correct))
@@ -73,6 +83,13 @@ def count(rows: Rows) -> Counts:
         is_new = np.diff(right + wrong, prepend=-1) > 0
         return Counts(right[is_new], wrong[is_new])
     return Counts(right, wrong)
+
+
+def _take(xp: Any, values: Values, index: Values) -> Values:
+    """`take_along_axis` on the last axis. NumPy's `take` is far faster if all share one index."""
+    if xp is np and index.size == index.shape[-1]:
+        return np.take(values, index.ravel(), axis=-1)
+    return xp.take_along_axis(values, index, axis=-1)
 
 
 def _ends_of_ties(ordered: Rows) -> Values:
@@ -87,5 +104,5 @@ def _ends_of_ties(ordered: Rows) -> Values:
 
 
 def positions(rows: Rows, length: int) -> Values:
-    """`arange(length)`, with the rank of the rows' arrays."""
+    """`arange(length)`, with leading axes added to match the rank of the rows' arrays."""
     return rows.xp.arange(length)[(None,) * (rows.values.ndim - 1)]

@@ -34,7 +34,7 @@ def library(*arrays: Values) -> Any:
 
 
 def metric(function: Callable[P, R]) -> Callable[P, R]:
-    """Let 0/0 mean undefined without a warning, and return a lone NumPy number as a float."""
+    """Decorate a metric, so that 0/0 gives NaN silently and a NumPy scalar becomes a float."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -47,7 +47,7 @@ def metric(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def each_entry(xp: Any, function: Callable[..., Values], *arrays: Values) -> Values:
-    """Apply a function of vectors, which gives a vector, over the arrays' batch axes."""
+    """Apply a function from vectors to a vector to each entry of the arrays' batch axes."""
     if arrays[0].ndim == 1:
         return function(*arrays)
     signature = ",".join(f"(n{i})" for i in range(len(arrays))) + "->(m)"
@@ -55,12 +55,15 @@ def each_entry(xp: Any, function: Callable[..., Values], *arrays: Values) -> Val
 
 
 def checked(check: Callable[..., np.ndarray], name: str, values: Values) -> Values:
-    """Apply one of `_checks` to values with any batch axes, unless they are traced."""
+    """Validate the values with a function from `_checks`. Traced values pass unchecked."""
     return values if library(values) is jnp else check(name, values, ndim=None)
 
 
 def read_rows(name: str, values: Values, correct: Values, weights: Values | None) -> Rows:
-    """Line up the `checked` values of that name with the rows' other two arrays."""
+    """Check `correct` and `weights`, and give all three arrays the same rank and library.
+
+    `values` have already been `checked`, and errors call them `name`.
+    """
     arrays = {name: values, "correct": checked(_checks.flags, "correct", correct)}
     if weights is not None:
         arrays["weights"] = checked(_weights, "weights", weights)

@@ -43,7 +43,7 @@ def rejection_metrics(
         weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
 
     Returns:
-        Fields of shape `[*batch, *fractions.shape]`.
+        The three measures and the `fraction` rejected, each `[*batch, *fractions.shape]`.
 
     Example:
         >>> metrics = rejection_metrics([1, 2, 3, 4], [1, 0, 1, 0], [0.25, 0.5])
@@ -70,7 +70,7 @@ def rejection_metrics(
 
 
 def _cut(xp: Any, counts: Counts, fractions: Values) -> Counts:
-    """What is kept when each of these shares of the weight is rejected."""
+    """The counts that remain accepted when each of these shares of the weight is rejected."""
     accepted = xp.asarray(counts.right + counts.wrong)
     total = accepted[..., -1:]
     fractions = xp.where(_checks.is_fraction(fractions), fractions, np.nan)
@@ -83,15 +83,19 @@ def _cut(xp: Any, counts: Counts, fractions: Values) -> Counts:
 
 @metric
 def aurc(uncertainty: Values, correct: Values, *, weights: Values | None = None) -> Values:
-    """Area under the curve of `errors accepted / accepted` against coverage. Lower is better.
+    """The area under the risk-coverage curve. Lower is better.
 
-    Trapezoids join one point for each distinct uncertainty. At coverage 0 the risk is that of
-    the first group.
+    As the threshold on the uncertainty rises, the coverage is the share of rows that it accepts,
+    and the risk is the error rate among them. Straight lines join one point for each distinct
+    uncertainty. At coverage 0, the risk is that of the least uncertain rows.
 
     Args:
         uncertainty: `[*batch, N]`; higher is rejected first.
         correct: `[*batch, N]`; whether the prediction is right.
         weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
+
+    Returns:
+        The area, `[*batch]`, or a float if there are no batch axes and no input is traced.
 
     Example:
         >>> round(aurc([1, 2, 3, 4], [1, 0, 1, 0]), 4)
@@ -102,12 +106,18 @@ def aurc(uncertainty: Values, correct: Values, *, weights: Values | None = None)
 
 @metric
 def excess_aurc(uncertainty: Values, correct: Values, *, weights: Values | None = None) -> Values:
-    """`aurc` minus that of a ranking with every error last. Lower is better.
+    """The area under the risk-coverage curve, minus the lowest area possible. Lower is better.
+
+    The lowest area is that of a ranking with every error last, so a perfect ranking scores 0
+    whatever the classifier's accuracy.
 
     Args:
         uncertainty: `[*batch, N]`; higher is rejected first.
         correct: `[*batch, N]`; whether the prediction is right.
         weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
+
+    Returns:
+        The excess area, `[*batch]`, or a float if there are no batch axes and no input is traced.
 
     Example:
         >>> excess_aurc([1, 2, 3, 4], [1, 1, 0, 0])
@@ -119,7 +129,10 @@ def excess_aurc(uncertainty: Values, correct: Values, *, weights: Values | None 
 
 
 def _errors_last(rows: Rows, counts: Counts) -> Counts:
-    """The best ranking. Its errors share their weight equally, so their order does not matter."""
+    """The counts of the best possible ranking, which puts every error last.
+
+    The errors share their total weight equally, so their order does not matter.
+    """
     xp, length = rows.xp, rows.values.shape[-1]
     is_error = ~rows.correct if rows.weights is None else ~rows.correct & (rows.weights > 0)
     errors = is_error.sum(axis=-1, keepdims=True)
@@ -136,12 +149,17 @@ def _errors_last(rows: Rows, counts: Counts) -> Counts:
 
 @metric
 def augrc(uncertainty: Values, correct: Values, *, weights: Values | None = None) -> Values:
-    """Area under the curve of `errors accepted / all rows` against coverage (Traub et al. 2024).
+    """The area under the generalised risk-coverage curve (Traub et al. 2024). Lower is better.
+
+    The curve shows `errors accepted / all rows` against the share of rows that are accepted.
 
     Args:
         uncertainty: `[*batch, N]`; higher is rejected first.
         correct: `[*batch, N]`; whether the prediction is right.
         weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
+
+    Returns:
+        The area, `[*batch]`, or a float if there are no batch axes and no input is traced.
 
     Example:
         >>> augrc([1, 2, 3, 4], [1, 0, 1, 0])
@@ -163,6 +181,9 @@ def error_auroc(uncertainty: Values, correct: Values, *, weights: Values | None 
         correct: `[*batch, N]`; whether the prediction is right.
         weights: `[*batch, N]`; how much each row counts. A weight of 0 leaves a row out.
 
+    Returns:
+        The probability, `[*batch]`, or a float if there are no batch axes and no input is traced.
+
     Example:
         >>> error_auroc([1, 2, 3, 4], [1, 0, 1, 0])
         0.75
@@ -172,6 +193,7 @@ def error_auroc(uncertainty: Values, correct: Values, *, weights: Values | None 
 
 
 def _selective_area(counts: Counts) -> Values:
+    """The area under the curve of the error rate among accepted rows against coverage."""
     xp, accepted = library(*counts), counts.right + counts.wrong
     accepts_any = accepted > 0
     risk = counts.wrong / xp.where(accepts_any, accepted, 1)
@@ -180,5 +202,5 @@ def _selective_area(counts: Counts) -> Values:
 
 
 def _mean_height(along: Values, height: Values) -> Values:
-    """That of the straight lines through these points, where `along` rises from 0."""
+    """The mean height of the straight lines that join these points. `along` rises from 0."""
     return library(along, height).trapezoid(height, along) / along[..., -1]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from dirwrap._jit import wide_jit
+from dirwrap._jit import jit_full_precision
 from dirwrap._mesh import rows_follow
 from dirwrap.sampling import backends, derivatives
 from dirwrap.sampling.backends import Implementation, StoringImplementation
@@ -19,7 +19,10 @@ from dirwrap.sampling.statistics import Point, Scores, Statistic, Terms
 F = TypeVar("F", bound=Callable)
 
 PAPER_LOG_FLOOR = -87.3365
-"""The logarithm of the smallest normal float32, to which Mena et al.'s sampler raised its draws."""
+"""The floor of Mena et al. (2020): the logarithm of the smallest normal float32.
+
+The sampler that they used raised any smaller gamma variate to that number.
+"""
 
 
 class DirichletScores(NamedTuple):
@@ -33,7 +36,7 @@ class DirichletScores(NamedTuple):
 
 
 def _choosing_early(sampler: F) -> F:
-    """Fill in the automatic `implementation` before `jit` hides the values that decide it."""
+    """A decorator that picks the back end from the values of α, before `jit` hides them."""
 
     @functools.wraps(sampler)
     def call(key: Array, alpha: ArrayLike, num_samples: int, **options: Any) -> Any:
@@ -44,7 +47,7 @@ def _choosing_early(sampler: F) -> F:
     return cast(F, call)
 
 
-@wide_jit("num_samples", "design", "implementation")
+@jit_full_precision("num_samples", "design", "implementation")
 @rows_follow("alpha", offset=1)
 def sample_dirichlet(
     key: Array,
@@ -55,20 +58,22 @@ def sample_dirichlet(
     design: Design = "independent",
     implementation: StoringImplementation | None = None,
 ) -> Array:
-    """Draw `softmax(max(log G, log_floor))`, where `G_c ~ Gamma(alpha_c)`.
+    """Draw from the Dirichlet distribution, with an optional floor.
 
-    Draws are differentiable along their path in `alpha` and `log_floor`, in both modes.
-    First and second derivatives are unbiased.
+    A draw is `softmax(max(log G, log_floor))`, where `G_c ~ Gamma(alpha_c)`. The gamma variates are
+    approximate: their CDF is within 5e-5 of the true one. Draws have pathwise derivatives in
+    `alpha` and `log_floor`, in forward and reverse mode. The floor is from Mena et al. (2020).
 
     Args:
         key: A JAX random key.
         alpha: Concentrations, `[*batch, C]`. A class with α = 0 gets no mass beyond its floor. A
             row with a negative or NaN entry is NaN, and so is an all-zero row without a floor.
         num_samples: The number of draws. Static under `jit`.
-        log_floor: Broadcasts to `alpha`. `None` gives the exact Dirichlet distribution.
+        log_floor: A lower limit on each log-gamma variate, which broadcasts to `alpha`. `None`
+            gives the plain Dirichlet distribution.
         design: With `"independent"`, more draws from one key extend the earlier ones. With
-            `"lattice"`, each draw has the same distribution, but a row's draws avoid each other,
-            so that an average over all of them has less error. Static under `jit`.
+            `"lattice"`, each draw has the same distribution, but a row's draws are spread
+            evenly, so that their average has less error. Static under `jit`.
         implementation: `"xla"`, or `"mosaic_gpu"` for the same draws from one GPU kernel. `None`
             takes the kernel on an H100, and XLA elsewhere. Static under `jit`.
 
@@ -87,7 +92,7 @@ def sample_dirichlet(
     return draws.reshape(num_samples, *alpha.shape)
 
 
-@wide_jit("num_samples", "design", "implementation")
+@jit_full_precision("num_samples", "design", "implementation")
 @rows_follow("a", offset=1)
 def sample_beta(
     key: Array,
@@ -100,13 +105,17 @@ def sample_beta(
 ) -> Array:
     """Draw from Beta(a, b), the first component of Dirichlet(a, b).
 
+    The draws come from approximate gamma variates, whose CDF is within 5e-5 of the true one. They
+    have pathwise derivatives in `a` and `b`, in forward and reverse mode.
+
     Args:
         key: A JAX random key.
         a, b: Concentrations that broadcast to `[*batch]`.
         num_samples: The number of draws. Static under `jit`.
-        design: `"independent"`, or `"lattice"` for draws that avoid each other, and so give an
-            average with less error. Static under `jit`.
-        implementation: `"xla"`, `"mosaic_gpu"`, or `None` for the faster. Static under `jit`.
+        design: `"independent"`, or `"lattice"` for evenly spread draws, whose average has less
+            error. Static under `jit`.
+        implementation: `"xla"`, or `"mosaic_gpu"` for the same draws from one GPU kernel. `None`
+            takes the kernel on an H100, and XLA elsewhere. Static under `jit`.
 
     Returns:
         Draws, `[num_samples, *batch]`, in float64 if `a` and `b` are, and otherwise in float32.
@@ -123,7 +132,7 @@ def sample_beta(
 
 
 @_choosing_early
-@wide_jit("num_samples", "design", "implementation")
+@jit_full_precision("num_samples", "design", "implementation")
 @rows_follow("alpha")
 def dirichlet_mean(
     key: Array,
@@ -134,16 +143,19 @@ def dirichlet_mean(
     design: Design = "lattice",
     implementation: Implementation | None = None,
 ) -> Array:
-    """The mean of `sample_dirichlet`'s draws, in memory that does not grow with their number.
+    """Estimate the mean of a floored Dirichlet distribution, without storing the draws.
 
-    Derivatives make the draws again instead of storing them. They exist in `alpha` and `log_floor`,
-    in both modes. The mean, and its first and second derivatives, are unbiased.
+    This is the average of `softmax(max(log G, log_floor))`, where `G_c ~ Gamma(alpha_c)`. It has
+    first and second derivatives in `alpha` and `log_floor`, in forward and reverse mode. They make
+    the draws again, so their memory does not grow with the number of draws either. The estimate
+    and its derivatives are unbiased, apart from the approximation in the gamma variates.
 
     Args:
         key: A JAX random key.
         alpha: Concentrations, `[*batch, C]`. A row with a negative or NaN entry is NaN.
         num_samples: The number of draws. Static under `jit`.
-        log_floor: Broadcasts to `alpha`. `None` gives the exact Dirichlet distribution.
+        log_floor: A lower limit on each log-gamma variate, which broadcasts to `alpha`. `None`
+            gives the plain Dirichlet distribution.
         design: `"lattice"` spreads a row's draws evenly, which gives less error in less time than
             `"independent"`. Static under `jit`.
         implementation: `"xla"`, `"mosaic_gpu"` and `"mosaic_tpu"` make the same draws. `"sticks"`
@@ -165,7 +177,7 @@ def dirichlet_mean(
 
 
 @_choosing_early
-@wide_jit("num_samples", "design", "implementation")
+@jit_full_precision("num_samples", "design", "implementation")
 @rows_follow("alpha")
 def dirichlet_scores(
     key: Array,
@@ -188,9 +200,17 @@ def dirichlet_scores(
         key: A JAX random key.
         alpha: Concentrations, `[*batch, C]`. A row with a negative or NaN entry is NaN.
         num_samples: The number of draws. Static under `jit`.
-        log_floor: Broadcasts to `alpha`. `None` gives the exact Dirichlet distribution.
-        design: `"lattice"`, or `"independent"` for noisier, independent draws. Static under `jit`.
-        implementation: The back end, as for `dirichlet_mean`. Static under `jit`.
+        log_floor: A lower limit on each log-gamma variate, which broadcasts to `alpha`. `None`
+            gives the plain Dirichlet distribution.
+        design: `"lattice"` spreads a row's draws evenly, which gives less error in less time than
+            `"independent"`. Static under `jit`.
+        implementation: `"xla"`, `"mosaic_gpu"`, `"mosaic_tpu"`, or `"sticks"`, which is faster for
+            many classes but gives NaN for a row whose α sums to more than 1. `None` takes the GPU
+            kernel on an H100, sticks on a CPU where they are valid and faster, and otherwise XLA.
+            Static under `jit`.
+
+    Returns:
+        A `DirichletScores`, whose `mean` is `[*batch, C]` and whose other fields are `[*batch]`.
 
     Example:
         >>> scores = dirichlet_scores(jax.random.key(0), jnp.array([3.0, 3.0]), 100_000)
@@ -204,7 +224,7 @@ def dirichlet_scores(
 
 
 def summarise(mean: Array, votes: Array, expected_entropy: ArrayLike = 0.0) -> DirichletScores:
-    """The scores of a mean draw, each class's share of the votes, and the draws' mean entropy."""
+    """Build the scores from the mean draw, each class's share of the votes and the mean entropy."""
     entropy = -jnp.sum(mean * jnp.log(jnp.where(mean > 0, mean, 1)), axis=-1)
     variation_ratio = jnp.where(jnp.isnan(entropy), jnp.nan, 1 - votes.max(axis=-1))
     expected = jnp.zeros_like(entropy) + expected_entropy
@@ -222,7 +242,7 @@ def average(
     design: Design = "lattice",
     implementation: Implementation | None = None,
 ) -> Terms:
-    """The mean of each of a statistic's terms, `[*batch, C]`, for `dirichlet_mean`'s arguments."""
+    """The mean over the draws of each of a statistic's terms, `[*batch, C]`."""
     backends.check(implementation, stored=False)
     alpha = jnp.asarray(alpha)
     request, dtype = as_request(key, alpha, num_samples, log_floor, design), result_dtype(alpha)
@@ -249,9 +269,9 @@ def points(
 def log_points(
     request: Request, dtype: Any, *, implementation: StoringImplementation | None = None
 ) -> Array:
-    """The logarithms of all draws, in float32, or in float64 if that is the `dtype` wanted."""
+    """The logarithms of all draws. They are float64 if `dtype` is, and otherwise float32."""
     logarithms = derivatives.draws(implementation, "log_point", request.shape[-1], request)
-    # Normalised again, float64 draws sum to 1 as closely as their users will expect.
+    # Normalise again in float64, so that the draws sum to 1 within float64's rounding.
     return jax.nn.log_softmax(logarithms.astype(dtype)) if dtype == jnp.float64 else logarithms
 
 

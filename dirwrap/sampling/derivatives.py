@@ -23,7 +23,8 @@ from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.simplex import Field
 from dirwrap.sampling.statistics import Gradient, Statistic, Summand, Terms
 
-# From a request and its operands, and the cotangents of the sums, to those of the operands.
+# Takes the request with its operands, and the cotangents of the sums. Returns the cotangents of the
+# operands.
 _Backward = Callable[[tuple[Request, Operands], Operands], Operands]
 
 
@@ -86,7 +87,7 @@ def _totals_jvp(
         return Operands(tuple(term.sum(axis=0) for term in counted))
 
     def backward(fixed: tuple[Request, Operands], cotangents: Operands) -> Operands:
-        """A statistic has its gradient written out, and the fastest back end can add that up."""
+        """Add up the statistic's hand-written gradient, which every back end can do."""
         assert isinstance(summand, Statistic)
         request, operands = fixed
         parameters = operands.rows._replace(operands=cotangents.rows[: summand.num_smooth_terms])
@@ -111,7 +112,10 @@ def _totals_jvp(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def sums(step: Step, request: Request, operands: Operands) -> Operands:
-    """`streaming.sums`. Only the operands have derivatives, so they include α and the floor."""
+    """A differentiable `streaming.sums`.
+
+    Only the operands have derivatives, so callers pass α and the floor among them.
+    """
     return streaming.sums(step, request, operands)
 
 
@@ -162,13 +166,17 @@ def _tangent(
 
 
 def _reusing_trace(backend: Callable, static: tuple[int, ...], *arguments: Any) -> Any:
-    """Call a back end. JAX asks for its value a second time when it differentiates a `jit`."""
-    with full_precision():  # a part of the cache's key, which must be the same both times
+    """Call a back end through `jit`, so that a second call with the same types reuses the trace.
+
+    When JAX differentiates a `jit`, it traces the function's value a second time.
+    """
+    # The precision and the mesh are part of the cache's key. Set them, so that both calls agree.
+    with full_precision(), jax.sharding.use_abstract_mesh(jax.sharding.get_abstract_mesh()):
         return jax.jit(backend, static_argnums=static, inline=True)(*arguments)
 
 
 def _drop_zeros(tangents: Any) -> Any:
-    """Put `None` for the tangent of each value that is constant, or not a float."""
+    """Replace the tangent of each constant or non-float value with `None`."""
     return jax.tree.map(
         lambda x: None if isinstance(x, SymbolicZero) or x.dtype == jax.dtypes.float0 else x,
         tangents,

@@ -12,18 +12,21 @@ from jax import Array
 
 from dirwrap.sampling import bits, lattice
 from dirwrap.sampling.request import Request
-from dirwrap.sampling.tile import Pair, Tile
+from dirwrap.sampling.tile import LazyWords, Tile
 
 
 class Independent(NamedTuple):
-    """Draw `m` hashes the component's counter and `m`, or with a `stride`, a later counter."""
+    """Words from a hash of the component's counter and the draw's index.
+
+    With a `stride`, draw `m` instead hashes the counter plus `m · stride`, with an index of 0.
+    """
 
     seed: bits.Seed
     counter: Array
     stride: int | None = None
 
-    def words(self, tile: Tile, index: Array) -> Pair:
-        """The two words of these draws. Call the result to get them."""
+    def words(self, tile: Tile, index: Array) -> LazyWords:
+        """A function that returns the two words of the draws with this index."""
 
         def hashed() -> tuple[Array, Array]:
             if self.stride is None:
@@ -39,20 +42,20 @@ class Independent(NamedTuple):
 
 
 class Lattice(NamedTuple):
-    """Draw `m` is `shift + m·step`, wrapping around. The random shift makes each draw uniform."""
+    """Word `m` is `shift + m·step` modulo 2³². The random shift makes each word uniform."""
 
     shifts: tuple[Array, Array]
     steps: tuple[Array, Array]
-    fold: tuple[Array, Array]
+    tent: tuple[Array, Array]  # the slopes of the second uniform's tent
 
-    def words(self, tile: Tile, index: Array) -> Pair:
-        """The two words of these draws. Call the result to get them."""
+    def words(self, tile: Tile, index: Array) -> LazyWords:
+        """A function that returns the two words of the draws with this index."""
         shifts, steps = self.shifts, self.steps
         return lambda: (shifts[0] + index * steps[0], shifts[1] + index * steps[1])
 
     def gap(self, second_word: Array) -> Array:
         """The distance of a draw's second uniform from 1."""
-        return bits.fine_uniform(second_word, self.fold)
+        return bits.fine_uniform(second_word, self.tent)
 
 
 WordSource = Independent | Lattice
@@ -65,10 +68,11 @@ def source(
     counter: Array,
     positions: Callable[[], Sequence[Array]],
 ) -> WordSource:
-    """The source of the components with these counters, in these rows of the whole problem.
+    """The source of words for the components with these counters.
 
-    For a lattice, `positions()` places each of the two words among the coordinates of its row. The
-    first few positions get the best generators, and no two words of a row may share one of those.
+    `row` numbers the components' rows within the whole problem. For a lattice, `positions()` ranks
+    each of a component's two words among all the words of its row. The lowest ranks get the
+    searched generators, and no two words of a row may have the same one of those ranks.
     """
     hashed = Independent(request.seed, counter, request.stride)
     if request.design == "independent" or not lattice.is_worthwhile(request.num_samples):
@@ -79,8 +83,9 @@ def source(
         lattice.step(request.num_samples, position, choice, row_word, tile.using)
         for position, choice in zip(positions(), choices, strict=True)
     )
-    # Two equal, tiny α share a draw only where their second uniforms nearly tie. That is a thin
-    # strip along the diagonal, which a lattice hits many times or never. Folding each uniform at a
-    # random place turns the strip away from the lattice's own lines.
+    # Two classes with the same tiny α both get mass in a draw only if their second uniforms nearly
+    # tie. Those ties form a thin strip along the diagonal, which a lattice hits either many times
+    # or never. Giving each uniform's tent a random peak turns the strip away from the lines on
+    # which the lattice's points lie.
     peak = 0.05 + 0.9 * bits.uniform(choices[0] << 20)
     return Lattice(shifts, (first, second), (2.0**-31 / peak, 2.0**-31 / (1 - peak)))

@@ -23,7 +23,10 @@ Table = Sequence[Sequence[float]]
 
 
 def polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
-    """Evaluate, lowest power first. Even and odd powers form two chains that a core overlaps."""
+    """Evaluate a polynomial whose coefficients are listed from the lowest power up.
+
+    The even and the odd powers form two independent chains, which a core can run side by side.
+    """
     square = x * x
 
     def horner(terms: Sequence[Array | float]) -> Array | float:
@@ -38,7 +41,7 @@ def polynomials(table: Table, x: Array, factor: Array) -> Iterable[Array]:
 
 
 def stacked_polynomials(table: Table, x: Array, factor: Array) -> Iterable[Array]:
-    """The same as one array, for which XLA compiles one loop instead of one for each row."""
+    """`polynomials` as one stacked array, so that XLA compiles one loop instead of one a row."""
     columns = np.array(table, np.float32).T.reshape(-1, len(table), *[1] * x.ndim)
     return factor[None] * polynomial(list(columns), x[None])
 
@@ -49,7 +52,7 @@ def log2(x: Array) -> Array:
 
 
 def log2_complement(x: Array) -> Array:
-    """`log2(1 - x)` for `x` in [0, 1], with all the digits of a tiny `x`. It is -25 at 1."""
+    """`log2(1 - x)` for `x` in [0, 1], accurate even for a tiny `x`. At 1 it gives -25."""
     exponent, excess = _split(jnp.maximum(1 - x, 2.0**-25))
     return _log2_of_parts(exponent, jnp.where(exponent == 0, -x, excess))
 
@@ -75,10 +78,11 @@ def exp2(x: Array) -> Array:
 
 
 def _multiply(word: Array, factor: int) -> tuple[Array, Array]:
-    """The upper and the lower half of a word's product with a uint32.
+    """The upper and the lower 32 bits of a word's product with a uint32 constant.
 
-    The halves are the low 32 bits of uint64 values. A CPU multiplies in lanes of that width, and a
-    chain of products is faster if it stays in them. In jax 0.10, `lax.mulhi` fails on a mesh.
+    Each half is returned in the low 32 bits of a uint64. A CPU multiplies in 64-bit lanes, so a
+    chain of products is faster if it never narrows them. `lax.mulhi` is no substitute: older
+    releases of JAX lack it, and in jax 0.10 it fails on a mesh.
     """
     product = (word.astype(jnp.uint64) & np.uint64(2**32 - 1)) * np.uint64(factor)
     return product >> np.uint64(32), product
@@ -87,9 +91,9 @@ def _multiply(word: Array, factor: int) -> tuple[Array, Array]:
 class Instructions(NamedTuple):
     """The operations of a draw for which a device may have a faster form."""
 
-    multiply: Callable[[Array, int], tuple[Array, Array]] = _multiply  # with 64-bit types enabled
+    multiply: Callable[[Array, int], tuple[Array, Array]] = _multiply  # needs 64-bit types enabled
     sqrt: Callable[[Array], Array] = jnp.sqrt
-    rough_log2: Callable[[Array], Array] = log2  # near 1, only its absolute error need be small
+    rough_log2: Callable[[Array], Array] = log2  # near 1, a small absolute error is enough
     exp2: Callable[[Array], Array] = exp2
     polynomials: Callable[[Table, Array, Array], Iterable[Array]] = polynomials
 

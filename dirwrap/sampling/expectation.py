@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.extend import core
 from jax.typing import ArrayLike
 
-from dirwrap._jit import wide_jit
+from dirwrap._jit import jit_full_precision
 from dirwrap._mesh import rows_follow, traced_mesh
 from dirwrap.sampling import derivatives, pathwise, traced
 from dirwrap.sampling.backends.streaming import Operands, Piece, Step
@@ -35,19 +35,21 @@ def dirichlet_expectation(
 
     The draws are those of `sample_dirichlet` with the same key and design, but none is stored:
     neither this function's memory nor that of its derivatives grows with their number. It has
-    first and second derivatives, in both modes, in `alpha`, `log_floor`, `args` and whatever
-    `function` closes over. Derivatives follow each draw's path, so they miss a jump, such as that
-    of `draw[0] > 0.5`.
+    first and second derivatives in `alpha`, `log_floor`, `args` and whatever `function` closes
+    over, in forward and reverse mode. Derivatives hold each draw's noise fixed, so a step function
+    such as `draw[0] > 0.5` gets a gradient of zero.
 
     Args:
         key: A JAX random key.
-        function: From one draw, `[C]`, and one row of each of `args`, to a pytree of arrays. JAX
-            must be able to trace it. As with `jax.jit`, each new function object compiles anew.
+        function: Takes one draw, `[C]`, and one row of each of `args`, and returns a pytree of
+            arrays. JAX must be able to trace it. As with `jax.jit`, each new function object is
+            compiled again.
         alpha: Concentrations, `[*batch, C]`. A row with a negative or NaN entry has NaN draws.
         num_samples: The number of draws. Static under `jit`.
         args: A tuple of pytrees, whose arrays all begin with the axes `batch`. For a value that
             all rows share, close over it.
-        log_floor: Broadcasts to `alpha`. `None` gives the exact Dirichlet distribution.
+        log_floor: A lower limit on each log-gamma variate, which broadcasts to `alpha`. `None`
+            gives the plain Dirichlet distribution.
         design: `"lattice"` spreads a row's draws evenly, which gives less error in less time than
             `"independent"`. Static under `jit`.
         log_space: Give `function` the draw's logarithm, which stays finite where a draw from a
@@ -79,7 +81,8 @@ def dirichlet_expectation(
             )
     in_shard_map = bool(jax.sharding.get_abstract_mesh().manual_axes)
     if in_shard_map:
-        # This types every input as varying among the devices if one is, as the draws will be.
+        # The barrier marks every input as varying among the devices if any of them is. The function
+        # must be traced with those types, because the draws will have them.
         key, alpha, log_floor, args = lax.optimization_barrier((key, alpha, log_floor, args))
 
     def one_row(x: Any, dtype: Any = None) -> Any:
@@ -93,7 +96,7 @@ def dirichlet_expectation(
     explicit_axes = traced_mesh(key, alpha, log_floor, args, closed.consts).explicit_axes
     means = _average(
         key,
-        jnp.asarray(alpha),
+        alpha,
         log_floor,
         jax.tree.leaves(args),
         closed.consts,
@@ -122,7 +125,7 @@ class _Integrand:
 
         if not self.explicit_axes:
             return run(*inputs)
-        # The sampler has made the mesh's axes automatic, and a jaxpr keeps the types that it had.
+        # The sampler runs with automatic mesh axes, but the jaxpr was traced with explicit ones.
         variables: Any = (*self.jaxpr.constvars, *self.jaxpr.invars)
         specs = tuple(variable.aval.sharding.spec for variable in variables)
         return jax.sharding.explicit_axes(run, axes=self.explicit_axes, in_sharding=specs)(*inputs)
@@ -137,7 +140,8 @@ class _Integrand:
             results = self(tile, *constants, point.astype(dtype), *args)
             return [jnp.where(counted[0], _as_summable(x, dtype), 0) for x in results]
 
-        # Mapping over the axes where they lie keeps the tile's order, in which loops vectorise.
+        # Map over the rows and draws without moving those axes. The tile's order was chosen so that
+        # its loops vectorise.
         row_axis = tile.order.index(ROWS)
         draw_axis = [axis for axis in tile.order if axis != ROWS].index(DRAWS)
 
@@ -148,7 +152,7 @@ class _Integrand:
         return Operands(jax.vmap(row, (row_axis, row_axis, 0))(points, piece.counted, args))
 
 
-@wide_jit("integrand", "num_samples", "design")
+@jit_full_precision("integrand", "num_samples", "design")
 @rows_follow("alpha", keep_last=False)
 def _average(
     key: Array,
@@ -174,7 +178,7 @@ def _average(
 
 
 def _as_summable(x: Array, dtype: Any) -> Array:
-    """Booleans, whole numbers and short floats would overflow or lose digits in a long sum."""
+    """Widen booleans, integers and 16-bit floats, which would overflow or lose digits in a sum."""
     x = jnp.asarray(x)
     is_wide = jnp.issubdtype(x.dtype, jnp.inexact) and x.dtype.itemsize >= 4
     return x.astype(x.dtype if is_wide else dtype)

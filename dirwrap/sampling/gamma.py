@@ -1,12 +1,13 @@
 """Log-gamma variates with no rejection step.
 
-From α = 0.45 on, a variate is the quantile of one uniform, `log Quantile[Gamma(α)](u₁)`. That is a
-polynomial in a near-normal transform of u₁. A smaller α bends too sharply for the polynomial, so
-it is boosted by one, and a second uniform takes the boost away again:
+For α of 0.45 or more, a variate is `log Quantile[Gamma(α)](u₁)` for one uniform u₁. It is
+approximated by a polynomial in the *deviate*, a cheap transform of u₁ that is nearly normal. For a
+smaller α the quantile bends too sharply for the polynomial. Such an α is *boosted*: the quantile is
+taken at α + 1, and a second uniform corrects for that exactly:
 
     log Gamma(α) = log Quantile[Gamma(α + 1)](u₁) + log(u₂) / α.
 
-The coefficients depend on α alone, so they are worked out once and shared by all draws.
+The polynomial's coefficients depend on α alone, so they are computed once and shared by all draws.
 Logarithms are in base 2 throughout.
 """
 
@@ -23,7 +24,7 @@ from dirwrap.sampling.elementary import PORTABLE, Instructions, log2_complement,
 
 LOG2_E = 1 / math.log(2)
 
-# A key's draws jump where α crosses this, so it keeps clear of the usual priors, 0.5 and 1.
+# The draws from one key jump where α crosses this value, so it avoids the common priors 0.5 and 1.
 SMALLEST_SHAPE = 0.45
 
 # Below these, log(u₂) / α and its derivative in α would overflow float32.
@@ -35,7 +36,7 @@ class Coefficients(NamedTuple):
     """The part of a variate that depends on α alone. A variate is linear in it."""
 
     constant: Array
-    powers: Iterable[Array]  # of the deviate, from the first on
+    powers: Iterable[Array]  # the coefficients of deviate¹, deviate², and so on
     log_uniform: Array
 
 
@@ -54,19 +55,23 @@ def is_boosted(alpha: Array) -> Array:
 def coefficients(
     alpha: Array, unit: Array | float, *, using: Instructions = PORTABLE
 ) -> Coefficients:
-    """Those of `log2(Gamma(alpha) / unit)`: minus infinity for α = 0, and NaN for α < 0."""
+    """The coefficients of `log2(Gamma(alpha) / unit)`.
+
+    They give minus infinity for α = 0, and NaN for α < 0.
+    """
     shape = _shape(alpha)
     scale = lax.rsqrt(shape)
     first = scale * polynomial(QUANTILE[0], scale) + LOG2_E * jnp.log(shape / unit)
     rest = using.polynomials(QUANTILE[1:], scale, scale)
-    first = jnp.where(alpha > 0, first, jnp.where(alpha == 0, -jnp.inf, jnp.nan))
+    first = jnp.where(alpha == 0, -jnp.inf, jnp.where(alpha > 0, first, jnp.nan))
     inverse = 1 / jnp.maximum(alpha, SMALLEST_ALPHA)
     return Coefficients(first, rest, jnp.where(is_boosted(alpha), inverse, 0))
 
 
 def slope_coefficients(alpha: Array, *, using: Instructions = PORTABLE) -> Coefficients:
-    """Those of the derivative of `log2(Gamma(alpha))` in α, at fixed noise."""
-    # Written out, because Mosaic GPU cannot lower the sums that `jax.jvp` makes.
+    """The coefficients of the derivative of `log2(Gamma(alpha))` in α, at fixed noise."""
+    # The derivative is written by hand, because Mosaic GPU cannot lower the sums that `jax.jvp`
+    # makes.
     shape = _shape(alpha)
     scale = lax.rsqrt(shape)
     derivatives = [[(power + 1) * c for power, c in enumerate(row)] for row in QUANTILE]
@@ -84,17 +89,17 @@ def _shape(alpha: Array) -> Array:
 
 
 def deviate(centred: Array, *, using: Instructions = PORTABLE) -> Array:
-    """The variable of the quantile's polynomial, from `2·u₁ - 1`."""
+    """The variable of the quantile's polynomial, `±sqrt(-log2(1 - v²))`, from `v = 2·u₁ - 1`."""
     squared = -using.rough_log2((1 - centred) * (1 + centred))
-    # ±sqrt(-log2(1 - v²)) is nearly proportional to the normal quantile, and far cheaper.
+    # The deviate is nearly proportional to the normal quantile of u₁, and far cheaper.
     magnitude = using.sqrt(squared)
     signed = jnp.where(centred < 0, -magnitude, magnitude)
-    # Near the median 1 - v² has lost the digits of v, and the transform is linear anyway.
+    # Near the median, rounding 1 - v² loses the digits of v. The transform is linear there.
     return jnp.where(centred * centred < 4e-4, math.sqrt(LOG2_E) * centred, signed)
 
 
 def noise(first_word: Array, second_word: Array) -> Noise:
-    """The noise of a lone variate, from 64 independent random bits."""
+    """The noise of one independent variate, from two random words."""
     gap = bits.fine_uniform(second_word)
     return Noise(deviate(bits.signed_uniform(first_word)), log2_complement(gap))
 

@@ -1,14 +1,16 @@
-"""The generators of a rank-1 lattice of M points: coordinate `j` of point `m` is `m·z_j / M`.
+"""Generators for a rank-1 lattice of M points. Coordinate `j` of point `m` is `m·z_j / M mod 1`.
 
-A generator `z` with no factor in common with M visits every multiple of 1/M once, which removes
-nearly all the error that comes from one coordinate at a time. What is left comes from coordinates
-that act together. A search removes much of that too, but only for a few coordinates. The others get
-random generators, since any fixed choice would tie some of them together in every call.
+A generator `z` with no factor in common with M visits every multiple of 1/M once. That removes
+nearly all the error that comes from single coordinates, and leaves the error from coordinates that
+act together. A search for generators that suit each other removes much of that too, but only for a
+few coordinates. The other coordinates get random generators, because any fixed choice would
+correlate the same pairs of them in every call.
 """
 
 import functools
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -23,17 +25,18 @@ _LARGEST_SEARCH = 2**22  # candidates times points, which takes about 0.1 s
 
 
 def is_worthwhile(num_points: int) -> bool:
-    """Whether there are enough generators. With fewer, a lattice can do worse than chance."""
+    """Whether M has enough generators. With too few, a lattice can lose to independent draws."""
     return _count_generators(num_points) >= _FEWEST_GENERATORS
 
 
 @functools.cache
 def searched_generators(num_points: int) -> tuple[int, ...]:
-    """Generators that suit each other, the best first.
+    """Generators that work well together, the best first.
 
-    Each in turn minimises the variance for functions whose Fourier coefficients fall as 1/h, as
-    those of a jump do (the component-by-component construction). A huge lattice gets none: the
-    search would be slow, and its random generators are seldom tied together.
+    This is the component-by-component construction. Each generator in turn minimises the variance
+    for functions whose Fourier coefficients fall as 1/h, as those of a step function do. A very
+    large lattice gets no searched generators: the search would be slow, and random generators are
+    seldom a bad match when there are so many to choose from.
     """
     if num_points > _MOST_SEARCHED_POINTS:
         return ()
@@ -41,7 +44,8 @@ def searched_generators(num_points: int) -> tuple[int, ...]:
     half = np.arange(1, num_points // 2 + 1)
     candidates = half[np.gcd(half, num_points) == 1]
     if len(candidates) > (affordable := _LARGEST_SEARCH // len(half)):
-        # Evenly spaced ones would be tied together, and NumPy's random streams may change.
+        # Take a scrambled subset. Evenly spaced candidates would be bad matches for each other, and
+        # NumPy's random streams may change between releases.
         candidates = candidates[np.argsort(candidates**3 % 1_000_003, kind="stable")[:affordable]]
     fraction = candidates[:, None] * half % num_points / num_points
     kernel = 2 * np.pi**2 * (fraction**2 - fraction + 1 / 6)
@@ -55,19 +59,24 @@ def searched_generators(num_points: int) -> tuple[int, ...]:
         chosen.append(int(cost.argmin()))
         weight = 0.3 / (1 + position)  # how much this coordinate is expected to matter
         product *= 1 + weight * kernel[chosen[-1]]
-        # Classes compete along the diagonals, where the points line up gcd(z ± z', M) at a time.
+        # Which of two classes is larger depends on the sum or difference of their coordinates. Each
+        # value of that repeats gcd(z ± z', M) times, so penalise the repeats.
         for other in candidates[chosen[-1]] * np.array([1, -1]):
             repeats += 2 * weight * np.gcd(candidates + other, num_points)
     return tuple(candidates[chosen].tolist())
 
 
+@functools.partial(jax.jit, static_argnames=("num_points", "using"), inline=True)  # to trace once
 def step(
     num_points: int, position: Array, own_word: Array, row_word: Array, using: Instructions
 ) -> Array:
-    """`2³²·z / M` for the searched generator at `position`, or beyond them, for a random one.
+    """The lattice's step in words, `2³²·z / M`, for the searched generator `z` at `position`.
 
-    A row's searched generators are all multiplied by a random one. That keeps the row's points
-    and changes their order, so that two rows are not tied together draw by draw.
+    A position beyond the searched generators gets a random generator, chosen by `own_word`.
+
+    All of a row's searched generators are multiplied by one random generator, chosen by `row_word`.
+    That keeps the row's set of points and shuffles their order, so that draw `m` of one row is not
+    correlated with draw `m` of another.
     """
     whole, fraction = divmod(2**64 // num_points, 2**32)
 
@@ -89,7 +98,11 @@ def step(
 
 
 def _random_generator(num_points: int, word: Array, using: Instructions) -> Array:
-    """Uniform over the generators, modulo M: by each prime of M, it has any remainder but 0."""
+    """A uniformly random generator, modulo M.
+
+    A generator has a non-zero remainder by each prime factor of M. Each remainder is read from the
+    word as one digit, and the digits are combined as in the Chinese remainder theorem.
+    """
     primes = _prime_factors(num_points)
     period = math.prod(primes)
     generator = 0 * word + np.uint32(sum(period // prime for prime in primes))
@@ -102,14 +115,14 @@ def _random_generator(num_points: int, word: Array, using: Instructions) -> Arra
 
 
 def _count_generators(num_points: int) -> int:
-    """How many there are, counting z and M - z as one."""
+    """The number of generators, counting z and M - z as one."""
     primes = _prime_factors(num_points)
     return num_points // math.prod(primes) * math.prod(prime - 1 for prime in primes) // 2
 
 
 @functools.cache
 def _prime_factors(number: int) -> tuple[int, ...]:
-    """The distinct ones."""
+    """The distinct prime factors, in rising order."""
     if number == 1:
         return ()
     prime = next((n for n in range(2, math.isqrt(number) + 1) if number % n == 0), number)

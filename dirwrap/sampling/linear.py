@@ -1,9 +1,11 @@
-"""A linear function with a transpose of our own. It is dirwrap's only JAX primitive.
+"""A linear function with a hand-written transpose. It is dirwrap's only JAX primitive.
 
-`custom_jvp` leaves JAX to transpose the tangent, and transposing a loop stores each of its steps.
-`custom_vjp` avoids that, but has no forward mode. A `custom_jvp` whose tangent comes from `linear`
-has both modes, each in its own way. JAX's `linear_call` is the same idea, but has no rule for
-`vmap`, and no derivative in the values that it holds fixed, which a Hessian needs.
+With `custom_jvp` alone, JAX gets reverse mode by transposing the tangent's computation, and
+transposing a loop stores every step of it. `custom_vjp` avoids that, but has no forward mode. A
+`custom_jvp` whose tangent comes from `linear` has both modes, and stores nothing in either.
+
+JAX's `linear_call` is the same idea, but it has no rule for `vmap`, and no derivative in the values
+that it holds fixed, which a Hessian needs.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,10 +42,11 @@ def linear(
     *,
     like: Out,
 ) -> Out:
-    """`forward(fixed, changes)`, which is linear in `changes` and has the types of `like`.
+    """Compute `forward(fixed, changes)`, which is linear in `changes` and has the types of `like`.
 
-    `backward` is its transpose. Each is traced only if its direction is used, so they must get
-    every array through their arguments. Higher derivatives differentiate the two themselves.
+    `backward` is the transpose of `forward`. Each is traced later, and only if its direction is
+    used, so neither may close over an array. Higher derivatives come from differentiating the two
+    functions themselves.
     """
     (held, held_tree), (moved, in_tree), (outs, out_tree) = (
         jax.tree.flatten(tree) for tree in (fixed, changes, like)

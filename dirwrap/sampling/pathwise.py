@@ -1,7 +1,8 @@
-"""How a draw moves with α and the floor while its noise stays fixed, for JAX to differentiate.
+"""Pathwise derivatives: how a draw changes with α and the floor while its noise stays fixed.
 
-The arithmetic of a draw works on bits, so JAX cannot follow it. These functions give a finished
-draw its derivatives in both modes. They are unbiased to any order, or to the second with a floor.
+The arithmetic of a draw works on bits, so JAX cannot differentiate it. These functions attach
+derivatives to a finished draw, for both forward and reverse mode. The derivatives are unbiased to
+any order without a floor, and up to the second order with one.
 """
 
 import functools
@@ -31,11 +32,12 @@ def slopes(tile: Tile, draw: Draw, parameters: Parameters) -> tuple[Array, ...]:
 def _with_crossings(
     slopes: tuple[Array, ...], deviate: Array, above: Array, alpha: Array, log_floor: Array
 ) -> tuple[Array, ...]:
-    """The slopes, whose derivative now counts the variates that cross their floor.
+    """The slopes unchanged, with a derivative that accounts for variates crossing the floor.
 
-    A slope jumps at the floor. No one path shows that in its second derivative, but the mean does.
-    A floored variate gives the same draw as one that is just crossing, so the floored variates
-    stand in for those, each weighted by the share of them that would cross.
+    A slope jumps to 0 where its variate reaches the floor. That jump contributes to the second
+    derivative of a mean, but no single path shows it. A variate on the floor gives the same draw as
+    one that is just crossing it. So the floored variates carry the missing term, each weighted by
+    the rate at which floored variates cross.
     """
     return slopes
 
@@ -49,7 +51,10 @@ def _with_crossings_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
 
 
 def _at_floor(deviate: Array, alpha: Array, log_floor: Array) -> tuple[Array, Array]:
-    """A log-gamma variate's density at the floor over its mass below, and its slope there."""
+    """The hazard and the slope of a log-gamma variate at the floor.
+
+    The hazard is the variate's density at the floor, divided by its probability of lying below it.
+    """
     has_floor = log_floor > -jnp.inf
     log_floor = jnp.where(has_floor, log_floor, 0)
 
@@ -63,7 +68,8 @@ def _at_floor(deviate: Array, alpha: Array, log_floor: Array) -> tuple[Array, Ar
         alpha, gamma.SMALLEST_SLOPED_ALPHA
     )
 
-    # Any other variate is a quantile, which moves so as to keep the mass below it.
+    # A variate that is not boosted is a quantile: as α changes, it moves so that the probability
+    # below it stays the same. Its slope follows from implicit differentiation of the CDF.
     def log_mass(alpha: Array, log_floor: Array) -> Array:
         return jnp.log(lax.igamma(alpha, jnp.exp(log_floor))).sum()
 
@@ -76,7 +82,7 @@ def _at_floor(deviate: Array, alpha: Array, log_floor: Array) -> tuple[Array, Ar
 
 
 def moves(slopes: tuple[Array, ...], changes: Parameters) -> Array:
-    """The change in the log-gamma variates."""
+    """The change in the log-gamma variates, for these changes in α and the floor."""
     by_alpha = slopes[0] * changes.alpha
     return by_alpha if changes.log_floor is None else by_alpha + slopes[1] * changes.log_floor
 
@@ -84,13 +90,14 @@ def moves(slopes: tuple[Array, ...], changes: Parameters) -> Array:
 def tangent(tile: Tile, field: Field, point: Array, moves: Array) -> Array:
     """The change in a field of the draw at `point`, when its log-gamma variates move."""
 
-    # JAX's own transposes would fuse each sum with its neighbours, which XLA gets wrong in 0.10.
+    # The transposes are written by hand. In JAX's own, XLA would fuse each sum with the operations
+    # around it, and in jax 0.10 that fusion gives wrong results on a CPU.
     def centre(point: Array, moves: Array) -> Array:
-        product = tile.split(lambda: point * moves)
+        product = tile.cut_loop(lambda: point * moves)
         return moves - tile.stage(lambda: tile.class_sum(product))
 
     def centre_transposed(point: Array, cotangent: Array) -> Array:
-        staged = tile.split(lambda: cotangent)
+        staged = tile.cut_loop(lambda: cotangent)
         return staged - point * tile.stage(lambda: tile.class_sum(staged))
 
     if field == "log_gamma":
@@ -102,7 +109,7 @@ def tangent(tile: Tile, field: Field, point: Array, moves: Array) -> Array:
 
 
 def follow(tile: Tile, draw: Draw, parameters: Parameters) -> Draw:
-    """The draw, whose `point` and `log_point` now depend on the parameters that it was made at."""
+    """Make the draw's `point` and `log_point` differentiable in the parameters that produced it."""
     point, log_point = _attach(tile, draw, parameters._replace(operands=()))
     return draw._replace(point=point, log_point=log_point)
 

@@ -27,18 +27,19 @@ class Parameters(NamedTuple):
     operands: tuple[Array, ...] = ()  # whatever else a statistic reads, such as cotangents
 
     def expanded(self) -> "Parameters":
-        """With a row of floors for each row of α, where they had shared one."""
+        """The parameters with a shared row of floors repeated for every row of α."""
         return jax.tree.map(lambda x: jnp.broadcast_to(x, self.alpha.shape), self)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """Draws for some rows. α is `[rows, classes]`, and the other parameters broadcast to it.
+    """A request for draws. α is `[rows, classes]`, and the other parameters broadcast to it.
 
-    Class `c` of row `r` has the counter `(first_row + r) * classes + c`, so the stream does not
-    depend on the back end, the tiling or the sharding. With a `stride`, independent draw `m` is
-    the first draw of the counter `m * stride` further on, as if the rows had been repeated.
+    Class `c` of row `r` has the counter `(first_row + r) * classes + c`, so its random words do not
+    depend on the back end, the tiling or the sharding. With a `stride`, independent draw `m` is the
+    first draw of the counter `m * stride` further on. That gives the same draws as repeating the
+    rows would, which `dirwrap.random` needs.
     """
 
     seed: bits.Seed
@@ -86,13 +87,14 @@ def as_request(
     parameters = Parameters(alpha.reshape(matrix), floor)
     request = Request((seed[0], seed[1]), jnp.uint32(0), parameters, num_samples, design)
     if jax.sharding.get_abstract_mesh().manual_axes:
-        # Inside `shard_map`, this types every part as varying if one is, as the loops need.
+        # Inside `shard_map`, a loop's inputs and outputs must agree on whether they vary among the
+        # devices. The barrier marks every array as varying if any of them is.
         request = jax.lax.optimization_barrier(request)
     return request
 
 
 def check_classes(alpha: Array) -> None:
-    """Require an axis of classes."""
+    """Raise an error unless α has a last axis with at least one class."""
     if alpha.ndim == 0 or alpha.shape[-1] == 0:
         raise ValueError(f"alpha has shape {alpha.shape}; put the classes on its last axis.")
 
@@ -105,5 +107,5 @@ def result_dtype(*arrays: ArrayLike) -> Any:
 
 
 def planned_rows(num_rows: int) -> int:
-    """The number of rows to plan tiles for. `jax.export` may leave the real one open."""
+    """The number of rows to size the tiles for, since under `jax.export` it may be symbolic."""
     return _PLANNED_ROWS if is_symbolic_dim(num_rows) else num_rows

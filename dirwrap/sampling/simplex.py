@@ -17,12 +17,13 @@ from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.tile import Tile
 
 _MOST_LEADERS = 10
-# A row whose α are all below this is scaled up to it. That leaves its classes their shares of the
-# corners, on which all its draws land, and leaves ten digits above `gamma.SMALLEST_ALPHA`.
+# If all of a row's α are below this, they are scaled up together until the largest reaches it. That
+# changes no draw's distribution: every draw lands on a corner of the simplex, with chances that
+# depend only on the ratios of the α. Classes up to 1e10 times smaller then stay in range.
 _SMALLEST_LARGEST_ALPHA = 1e10 * gamma.SMALLEST_ALPHA
 SMALLEST_NORMAL = 2.0**-126
 
-Field = Literal["point", "log_point", "log_gamma"]  # those of a `Draw` that can be stored
+Field = Literal["point", "log_point", "log_gamma"]  # the fields that can be returned
 
 
 class Components(NamedTuple):
@@ -31,9 +32,9 @@ class Components(NamedTuple):
     source: designs.WordSource
     variate: Callable[[], gamma.Coefficients]
     slope: Callable[[], gamma.Coefficients] | None
-    floor: Array | None
-    any_boosted: Array | bool
-    to_natural: Array | float  # turns the variates' logarithms into natural ones, at the true α
+    floor: Array | None  # in the variates' base and unit
+    any_boosted: Array | bool  # whether any variate of the tile needs its second uniform
+    to_natural: Array | float  # the factor from `Draw.variates` to `Draw.log_gamma`
 
 
 class Draw(NamedTuple):
@@ -41,27 +42,29 @@ class Draw(NamedTuple):
 
     point: Array
     log_point: Array
-    log_gamma: Array  # floored, and in units of the row's largest α plus 1
-    variates: Array  # the same in base 2, and at the α that `components` has scaled
-    largest: Array  # of `variates`, over the classes
+    log_gamma: Array  # log(G / unit) after the floor, where unit is the row's largest α plus 1
+    variates: Array  # `log_gamma` in base 2, with any tiny α scaled up by `components`
+    largest: Array  # the maximum of `variates` over the classes
     noise: gamma.Noise
     above: Array | None  # 1 where a variate clears its floor, and 0 elsewhere
-    slopes: tuple[Array, ...] = ()  # of `log_gamma`, in α and in the floor if any
+    slopes: tuple[Array, ...] = ()  # derivatives of `log_gamma` in α and in any floor
 
 
 def components(
     tile: Tile, request: Request, row: Array, column: Array, own: Parameters, *, sloped: bool
 ) -> Components:
-    """Do all the work that does not depend on the number of draws.
+    """Do the set-up that all draws of a component share.
 
-    `own` is the tile's part of the request's parameters, at these uint32 rows and columns.
+    `row` and `column` are the uint32 positions of the tile's components, and `own` holds the
+    request's parameters at those positions. With `sloped`, the draws get their slopes too.
     """
     num_samples, _, num_classes = request.shape
     largest = tile.stage(lambda: tile.class_max(own.alpha))
     shortfall = _SMALLEST_LARGEST_ALPHA / jnp.maximum(largest, SMALLEST_NORMAL)
     factor = jnp.maximum(shortfall, 1)
     alpha = tile.stage(lambda: own.alpha * factor)
-    # Measuring a row in units of its largest α keeps the digits in which large variates differ.
+    # The logarithms of large variates differ only in their last digits. Dividing a row's variates
+    # by its largest α keeps those digits, and the softmax cancels the division.
     unit = largest + 1
     floor = None if own.log_floor is None else gamma.LOG2_E * (own.log_floor - jnp.log(unit))
 
@@ -73,7 +76,8 @@ def components(
         tile.share(lambda: gamma.slope_coefficients(alpha, using=tile.using)) if sloped else None
     )
     any_boosted = tile.anywhere(gamma.is_boosted(alpha))
-    # Scaling a tiny α divides its logarithms by the same factor, unless a floor has replaced them.
+    # Scaling up a tiny α has divided its log-variates by `factor`, so undo that. With a floor there
+    # is nothing to undo, because such variates all lie on the floor.
     to_natural = (factor if floor is None else 1) * (1 / gamma.LOG2_E)
     return Components(source, variate, slope, floor, any_boosted, to_natural)
 
@@ -81,24 +85,26 @@ def components(
 def _lattice_positions(
     tile: Tile, alpha: Array, column: Array, num_samples: int, num_classes: int
 ) -> tuple[Array, Array]:
-    """Order a row's words so that those which matter most get the searched generators.
+    """Rank a row's words, so that the most influential ones get the searched generators.
 
-    First comes one word from each of the leading classes, and then their other words.
+    The *leaders* are the classes with the largest α. The more influential word of each leader comes
+    first, and the leaders' other words follow.
     """
     searched = len(lattice.searched_generators(num_samples))
     leaders = min(num_classes, searched, _MOST_LEADERS)
     rank = lax.bitcast_convert_type(column, jnp.int32).astype(jnp.float32)
     if num_classes > 2:
         rank = _rank_leaders(tile, alpha, rank, leaders, others=searched)
-    # The smaller a boosted α is, the more its second uniform outweighs its first.
+    # For a boosted α, the second uniform has more effect on the variate than the first.
     boosted = gamma.is_boosted(alpha)
     return jnp.where(boosted, rank + leaders, rank), jnp.where(boosted, rank, rank + leaders)
 
 
 def _rank_leaders(tile: Tile, alpha: Array, column: Array, leaders: int, *, others: int) -> Array:
     """Number the classes with the largest α from 0, and give `others` to the rest."""
-    # A new rank changes a class's draws. Comparing only the binary exponents of α/π, and then the
-    # columns, keeps the draws continuous where two α cross, and at round numbers.
+    # A class's draws jump when its rank changes. So compare only the binary exponents of α/π, and
+    # break ties by column. The draws then stay continuous where two α cross, and at round values of
+    # α, which are never π times a power of two.
     exponent = lax.bitcast_convert_type(alpha * (1 / jnp.pi), jnp.int32) >> 23
     priority = exponent.astype(jnp.float32) * 2.0**15 - column
 
@@ -115,8 +121,8 @@ def draw(tile: Tile, parts: Components, index: Array) -> Draw:
     """`softmax(max(log Gamma(α), floor))`, for the draws with this uint32 index."""
     words = parts.source.words(tile, index)
     noise = gamma.Noise(
-        tile.split(lambda: gamma.deviate(bits.signed_uniform(words()[0]), using=tile.using)),
-        tile.split(lambda: log2_complement(parts.source.gap(words()[1])), if_=parts.any_boosted),
+        tile.cut_loop(lambda: gamma.deviate(bits.signed_uniform(words()[0]), using=tile.using)),
+        tile.cut_loop(lambda: log2_complement(parts.source.gap(words()[1])), if_=parts.any_boosted),
     )
 
     def floored() -> Array:
@@ -127,7 +133,8 @@ def draw(tile: Tile, parts: Components, index: Array) -> Draw:
     largest = tile.class_max(variates)
     weight = tile.stage(lambda: tile.using.exp2(variates - largest))
     total = tile.class_sum(weight)
-    # One logarithm serves all of a draw's classes. The product restores a NaN, which `log2` loses.
+    # One logarithm serves all of a draw's classes. Our `log2` turns NaN into a number, so `0 *
+    # total` puts the NaN back.
     log_total = tile.stage(lambda: (log2(total) + 0 * total) * (1 / gamma.LOG2_E))
     result = Draw(
         point=weight * (1 / total),
@@ -142,12 +149,15 @@ def draw(tile: Tile, parts: Components, index: Array) -> Draw:
 
 
 def slopes(coefficients: gamma.Coefficients, draw: Draw) -> tuple[Array, ...]:
-    """`draw.slopes`, from the `slope_coefficients` of its α."""
+    """The derivatives of `draw.log_gamma` in α and, if there is a floor, in the floor.
+
+    `coefficients` are the `gamma.slope_coefficients` of the draw's α.
+    """
     slope = gamma.evaluate(coefficients, draw.noise) * (1 / gamma.LOG2_E)
     return (slope,) if draw.above is None else (slope * draw.above, 1 - draw.above)
 
 
 def softmax_derivative(tile: Tile, point: Array, vector: Array) -> Array:
     """Multiply by softmax's Jacobian, which is symmetric and so serves both directions."""
-    product = tile.split(lambda: point * vector)
+    product = tile.cut_loop(lambda: point * vector)
     return product - point * tile.stage(lambda: tile.class_sum(product))

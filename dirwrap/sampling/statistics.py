@@ -1,8 +1,8 @@
-"""What is averaged over the draws, and its derivative.
+"""The functions of a draw that a back end can add up, and their derivatives.
 
-A back end adds up a `Summand`, and knows nothing else about it. A `Statistic` is a summand that a
-user asks for. It must say how it moves with a draw, and `Gradient` turns that into another summand.
-All are hashable and hold no arrays, so they are static under `jit`.
+A `Summand` is any such function. A `Statistic` is a summand that also knows its derivative in the
+draw's variates. `Gradient` turns that derivative into another summand, so the same back ends add up
+gradients too. All of them are hashable and hold no arrays, so they can be static under `jit`.
 """
 
 import abc
@@ -37,9 +37,10 @@ class Summand(abc.ABC):
 
     @property
     def from_scores(self) -> Callable[[Array, Array, Array], Terms] | None:
-        """How the summed terms follow from the three sums of `Scores`, if they do.
+        """A function from the three sums of `Scores` to this summand's sums, if there is one.
 
-        Sticks give those sums without ever forming a draw, so they serve only such summands.
+        The stick-breaking back end computes those three sums without forming any draw, so it can
+        serve only summands that have such a function.
         """
         return None
 
@@ -49,7 +50,7 @@ class Statistic(Summand):
 
     @property
     def num_smooth_terms(self) -> int:
-        """How many of the terms, from the first on, have a derivative. The rest are steps."""
+        """How many of the leading terms have a derivative. The others are step functions."""
         return self.num_terms
 
     @abc.abstractmethod
@@ -102,7 +103,7 @@ class Point(Statistic):
 
 @dataclasses.dataclass(frozen=True)
 class Scores(Statistic):
-    """The draw, terms that sum to its entropy, and its vote, which its largest classes share."""
+    """Three terms: the draw, `-draw·log(draw)`, and its vote, which tied largest classes share."""
 
     num_terms = 3
     num_smooth_terms = 2

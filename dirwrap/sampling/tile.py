@@ -9,16 +9,21 @@ from dirwrap.sampling.elementary import Instructions
 
 T = TypeVar("T")
 
-Pair = Callable[[], tuple[Array, Array]]
+LazyWords = Callable[[], tuple[Array, Array]]  # computes or reads the two words of some draws
 
 DRAWS, ROWS, CLASSES = range(3)
+
+
+def ceil_div(length: int, size: int) -> int:
+    """The number of pieces of this size that it takes to cover `length`."""
+    return -(-length // size)
 
 
 class Tile(Protocol):
     """How a back end holds the draws, rows and classes that it works on at one time.
 
-    Apart from the two reductions, its methods change no result. They say where a value is made and
-    kept, which decides the speed.
+    Only `class_max` and `class_sum` compute anything. The other methods change no result: they
+    control where the compiler computes and stores a value, which decides the speed.
     """
 
     @property
@@ -32,19 +37,19 @@ class Tile(Protocol):
         """The sum over classes, in a shape that broadcasts against `x`."""
 
     def stage(self, compute: Callable[[], T]) -> T:
-        """Return `compute()`, which is read several times and must be worked out only once."""
+        """Return `compute()`, and make sure that it is computed once however often it is read."""
 
-    def stage_words(self, compute: Pair) -> Pair:
-        """Like `stage` for two words that share their work. Call the result to get them."""
+    def stage_words(self, compute: LazyWords) -> LazyWords:
+        """Like `stage`, for two words that come from one hash. Returns a function to read them."""
 
     def share(self, compute: Callable[[], T]) -> Callable[[], T]:
-        """Like `stage_words`, for values that every draw of a component reads."""
+        """Like `stage`, for values that all draws read. Returns a function to read them."""
 
-    def split(self, compute: Callable[[], Array], *, if_: Array | bool = True) -> Array:
-        """Return `compute()`, the end of a long chain of operations and a good place to cut a loop.
+    def cut_loop(self, compute: Callable[[], Array], *, if_: Array | bool = True) -> Array:
+        """Return `compute()`. A back end may end its compiled loop here, to keep loops short.
 
-        Unless `if_` holds, the result may be zeros.
+        If `if_` is false, the back end may skip the work and return zeros.
         """
 
     def anywhere(self, mask: Array) -> Array | bool:
-        """A condition for `split` that holds if any of `mask` does. It may hold otherwise too."""
+        """A condition for `cut_loop`. It is true if any of `mask` is, and may be true anyway."""

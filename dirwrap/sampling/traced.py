@@ -1,4 +1,4 @@
-"""A user's function of one draw, as a jaxpr: how large its arrays are, and how to run it fast."""
+"""Inspect and evaluate the jaxpr of a user's function of one draw."""
 
 import functools
 import math
@@ -31,10 +31,10 @@ def width(jaxpr: core.Jaxpr) -> int:
 
 
 def run_on_cpu(jaxpr: core.Jaxpr, constants: Sequence[Array], *arguments: Array) -> list[Array]:
-    """`jax.core.eval_jaxpr`, with each sum of a vector in a form that a CPU runs faster.
+    """Like `jax.core.eval_jaxpr`, but with sums of vectors rewritten to run faster on a CPU.
 
-    XLA hands a sum, with all the arithmetic that leads to it, to a library that takes one
-    operation at a time. For an entropy that costs as much as the draws do.
+    XLA passes a sum, together with the arithmetic that feeds it, to a library that runs one
+    operation at a time. For an entropy, that takes as long as making the draws.
     """
     known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True))
 
@@ -43,7 +43,9 @@ def run_on_cpu(jaxpr: core.Jaxpr, constants: Sequence[Array], *arguments: Array)
 
     for equation in jaxpr.eqns:
         inputs = [*map(read, equation.invars)]
-        results = _sum(*inputs) if _sums_a_vector(equation) else apply_equation(equation, inputs)
+        results = (
+            fused_sum(*inputs) if _sums_a_vector(equation) else apply_equation(equation, inputs)
+        )
         results = results if equation.primitive.multiple_results else [results]
         known.update(zip(equation.outvars, results, strict=True))
     return [*map(read, jaxpr.outvars)]
@@ -57,13 +59,13 @@ def _sums_a_vector(equation: core.JaxprEqn) -> bool:
 
 
 @jax.custom_jvp
-def _sum(vector: Array) -> Array:
-    """Written out or behind a barrier, it leaves the earlier arithmetic in one compiled loop."""
+def fused_sum(vector: Array) -> Array:
+    """Sum a vector in a form that leaves the arithmetic before it in one compiled loop."""
     if len(vector) <= LONGEST_UNROLLED:
         return functools.reduce(jnp.add, vector)
     return lax.optimization_barrier(vector).sum()
 
 
-@_sum.defjvp
-def _sum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return _sum(*primals), tangents[0].sum()  # slices would transpose into one pad each
+@fused_sum.defjvp
+def fused_sum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return fused_sum(*primals), tangents[0].sum()  # reverse mode would pad each slice

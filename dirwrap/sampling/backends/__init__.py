@@ -29,7 +29,7 @@ StoringImplementation = Literal["xla", "mosaic_gpu"]
 
 # Each has a function `totals`, and those that can store their draws have `draws` too.
 _MODULES = {"xla": "xla", "sticks": "sticks", "mosaic_gpu": "gpu", "mosaic_tpu": "tpu"}
-_HOPPER = 9.0  # its CUDA compute capability
+_HOPPER = 9.0  # the CUDA compute capability of an H100
 # Pallas is experimental, and each release has changed it. The GPU kernel cannot be built before
 # the first of these releases, and is not chosen automatically after the second.
 _OLDEST_GPU_JAX, _NEWEST_CHECKED_JAX = (0, 10), (0, 12)
@@ -37,7 +37,7 @@ _MOST_AUTOMATIC_CLASSES = 2048  # beyond this the kernel's coefficients spill, a
 
 
 def check(implementation: Implementation | None, *, stored: bool) -> None:
-    """Refuse a name that is unknown, or whose back end cannot run here."""
+    """Raise an error if the named back end is unknown, or cannot run on the default device."""
     if implementation is None:
         return
     names = get_args(StoringImplementation if stored else Implementation)
@@ -66,31 +66,32 @@ def totals(implementation: Implementation | None, summand: Summand, request: Req
 
     num_samples, _, num_classes = request.shape
     served = summand.from_scores is not None
-    if implementation or not (served and sticks.might_pay(num_samples, num_classes)):
+    if implementation or not (served and sticks.may_be_faster(num_samples, num_classes)):
         return on(implementation)
-    pays = sticks.pays(num_samples, request.parameters.alpha)
+    use_sticks = sticks.are_faster(num_samples, request.parameters.alpha)
     return lax.platform_dependent(
-        cpu=lambda: _either(pays, lambda: on("sticks"), lambda: on("xla")),
+        cpu=lambda: _either(use_sticks, lambda: on("sticks"), lambda: on("xla")),
         default=lambda: on(None),
     )
 
 
 def choose_early(alpha: ArrayLike, num_samples: int) -> Implementation | None:
-    """The choice that `totals` would make between sticks and XLA, if α is already here to see.
+    """Choose between sticks and XLA as `totals` would, if the values of α are known.
 
-    A direct call then compiles only the one that it runs. `None` leaves the choice to `totals`.
+    A direct call then compiles only the back end that it runs. `None` leaves the choice to
+    `totals`, which compiles both.
     """
     if not outside_trace() or jax.default_backend() != "cpu" or jax.process_count() > 1:
         return None
     shape = np.shape(alpha)
-    if not (shape and all(shape) and sticks.might_pay(num_samples, shape[-1])):
+    if not (shape and all(shape) and sticks.may_be_faster(num_samples, shape[-1])):
         return None
     with np.errstate(all="ignore"):
-        return "sticks" if sticks.pays(num_samples, np.asarray(alpha, np.float32)) else "xla"
+        return "sticks" if sticks.are_faster(num_samples, np.asarray(alpha, np.float32)) else "xla"
 
 
 def _either(condition: Array, first: Callable[[], Terms], second: Callable[[], Terms]) -> Terms:
-    """`lax.cond`, except that under `vmap` it still skips a branch that no copy takes."""
+    """Like `lax.cond`, but under `vmap` it still skips a branch that no mapped element takes."""
     return jax.tree.map(
         functools.partial(jnp.where, condition),
         in_branch(first, any_across_vmap(condition)),
@@ -111,7 +112,7 @@ def _run(
         return over_devices(lambda part: call(module, part), request, row_axis=row_axis)
 
     if implementation is None and _kernel_is_automatic(request):
-        # Even beside a GPU, the arrays may be on the host.
+        # Even on a machine with a GPU, this call's arrays may be on the CPU.
         return lax.platform_dependent(cuda=lambda: on("mosaic_gpu"), default=lambda: on("xla"))
     return on(implementation or "xla")
 

@@ -21,11 +21,11 @@ from jaxlib.mlir.dialects import arith, memref
 from dirwrap.sampling import gamma, simplex
 from dirwrap.sampling.backends import gpu_plan, kernel
 from dirwrap.sampling.backends.gpu_plan import WARPS, Plan
-from dirwrap.sampling.backends.kernel import Size, Stream, pieces
+from dirwrap.sampling.backends.kernel import Size, Stream
 from dirwrap.sampling.elementary import Instructions
 from dirwrap.sampling.request import Request
 from dirwrap.sampling.statistics import Summand, Terms
-from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
+from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, ceil_div
 
 T = TypeVar("T")
 
@@ -40,16 +40,21 @@ class _GpuTile(kernel.KernelTile):
 
     @classmethod
     def of(cls, threads: Size, *, classes: int) -> "_GpuTile":
-        padded = pieces(classes, threads.classes) * threads.classes
+        padded = ceil_div(classes, threads.classes) * threads.classes
         return cls(threads._replace(classes=padded), (DRAWS, ROWS, CLASSES), threads.classes)
 
     @property
     def layout(self) -> Any:
-        """Whole warps divide the first axis that has enough threads, and lanes take the rest."""
+        """How Mosaic GPU places the tile's elements in the block's threads.
+
+        The four warps divide the first axis that has enough threads, and the lanes of each warp
+        divide the rest.
+        """
         threads = (self.size.draws, self.size.rows, self.class_threads)
         warp_axis = next(axis for axis in (ROWS, DRAWS, CLASSES) if threads[axis] >= WARPS)
         lanes = tuple(n // WARPS if axis == warp_axis else n for axis, n in enumerate(threads))
-        # The tiles leave three axes of warps, three of lanes and a vector, counted from the end.
+        # The tiling has seven axes, which are counted from the end: three for the warps, three for
+        # the lanes and one for the vector.
         tiling = plgpu.Tiling((threads, lanes, (1,)))
         plain = mgpu.TiledLayout(
             tiling, (warp_axis - 7,), (-4, -3, -2), vector_dim=-1, _check_canonical=False
@@ -60,14 +65,15 @@ class _GpuTile(kernel.KernelTile):
     def using(self) -> Instructions:
         return Instructions(
             multiply=functools.partial(_multiply, layout=self.layout),
-            # There is no `sqrt` in jax 0.10. This is NaN at 0, where `gamma.deviate` discards it.
+            # Mosaic GPU has no `sqrt` in jax 0.10. This form is NaN at 0, but `gamma.deviate` does
+            # not use the value there.
             sqrt=lambda x: x * lax.rsqrt(x),
             rough_log2=lambda x: gamma.LOG2_E * jnp.log(x),
             exp2=lax.exp2,
         )
 
     def share(self, compute: Callable[[], T]) -> Callable[[], T]:
-        # Otherwise the compiler moves each coefficient's last product into the loop.
+        # Without a barrier, the compiler redoes each coefficient's last product inside the loop.
         return super().share(lambda: jax.tree.map(lax.optimization_barrier, compute()))
 
     def index(self, axis: int) -> Array:
@@ -77,7 +83,7 @@ class _GpuTile(kernel.KernelTile):
         return self._spread(reduce(x, CLASSES), (DRAWS, ROWS))
 
     def load(self, ref: Any) -> Array:
-        """Give `[rows, classes]` from global memory to every draw."""
+        """Read `[rows, classes]` from global memory, and repeat it for every draw."""
         return self._spread(_load(ref, self.layout.reduce(DRAWS)), (ROWS, CLASSES))
 
     def _spread(self, x: Array, axes: tuple[int, int]) -> Array:
@@ -92,7 +98,7 @@ def draws(request: Request, kept: int, field: simplex.Field) -> Array:
         def store(_: None, first_draw: Array, draw: simplex.Draw) -> None:
             _store_within(out_ref, (first_draw, stream.first_row), getattr(draw, field), layout)
 
-        stream.fold(store, None)
+        stream.loop(store, None)
 
     return _launch(store_draws, request, plan, (*request.shape[:2], kept))
 
@@ -113,7 +119,10 @@ def totals(summand: Summand, request: Request) -> Terms:
 
 
 def _launch(consume: Callable[..., None], request: Request, plan: Plan, shape: tuple) -> Array:
-    """Give `consume` each block's draws and layout, and an output of this shape."""
+    """Launch the kernel. Each block calls `consume(stream, layout, output)`.
+
+    All blocks write to one output, which has this `shape`.
+    """
     problem = Size(*request.shape)
     tile = _GpuTile.of(plan.threads, classes=problem.classes)
     size = tile.size
@@ -127,7 +136,7 @@ def _launch(consume: Callable[..., None], request: Request, plan: Plan, shape: t
     launch = plgpu.kernel(
         dirichlet,
         out_type=(jax.ShapeDtypeStruct(shape, jnp.float32),),
-        grid=(plan.splits, pieces(problem.rows, size.rows)),
+        grid=(plan.splits, ceil_div(problem.rows, size.rows)),
         grid_names=("split", "row_block"),
         compiler_params=plgpu.CompilerParams(
             approx_math=True, lowering_semantics=plgpu.LoweringSemantics.Lane
@@ -137,7 +146,10 @@ def _launch(consume: Callable[..., None], request: Request, plan: Plan, shape: t
 
 
 def _within_grid(launch: Callable, copies: int = 1) -> Callable:
-    """Under `vmap`, launch in pieces that fit the grid. `launch` already maps over `copies`."""
+    """Wrap `launch` so that under `vmap` it runs in pieces that fit CUDA's grid.
+
+    `copies` is the number of mapped elements that one call of `launch` already covers.
+    """
     call = jax.custom_batching.custom_vmap(lambda *operands: launch(*operands))
 
     @call.def_vmap
@@ -157,7 +169,7 @@ def _within_grid(launch: Callable, copies: int = 1) -> Callable:
 
 
 def _multiply(word: Array, factor: int, *, layout: Any) -> tuple[Array, Array]:
-    """Both halves of a product. Pallas has no such operation, but to the card it is just one."""
+    """Both halves of a 32-bit product. The card has an instruction for it, which Pallas lacks."""
     half = plgpu.ShapeDtypeStruct(word.shape, word.dtype, layout=layout)
 
     @plgpu.inline_mgpu(arg_types=(layout,), return_type=(half, half))
@@ -175,9 +187,10 @@ def _load(ref: Any, layout: Any) -> Array:
 
 
 def _store_within(ref: Any, starts: tuple[Array, ...], value: Array, layout: Any) -> None:
-    """Write `value` at `starts`, which leave out the last axis, less the part that overhangs.
+    """Write `value` to `ref` at `starts`, and drop the elements that fall outside `ref`.
 
-    Pallas has no masked store, and to trim a padded result would copy all of it.
+    `starts` has no entry for the last axis, which starts at 0. Pallas has no masked store, and
+    trimming a padded result afterwards would copy all of it.
     """
     scalar = plgpu.Layout.WG_SPLAT(())
 

@@ -1,4 +1,7 @@
-"""What the GPU and TPU kernels share: some rows keep their coefficients while draws stream by."""
+"""What the GPU and TPU kernels share.
+
+A kernel takes a few rows, computes their coefficients once, and then loops over their draws.
+"""
 
 import abc
 import dataclasses
@@ -13,7 +16,7 @@ from dirwrap.sampling import simplex
 from dirwrap.sampling.elementary import Instructions
 from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Summand, Terms
-from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, Pair
+from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, LazyWords, ceil_div
 
 T = TypeVar("T")
 
@@ -62,14 +65,14 @@ class KernelTile(abc.ABC):
     def stage(self, compute: Callable[[], T]) -> T:
         return compute()
 
-    def stage_words(self, compute: Pair) -> Pair:
+    def stage_words(self, compute: LazyWords) -> LazyWords:
         return KernelTile.share(self, compute)
 
     def share(self, compute: Callable[[], T]) -> Callable[[], T]:
         shared = compute()
         return lambda: shared
 
-    def split(self, compute: Callable[[], Array], *, if_: Array | bool = True) -> Array:
+    def cut_loop(self, compute: Callable[[], Array], *, if_: Array | bool = True) -> Array:
         return compute()
 
     def anywhere(self, mask: Array) -> Array | bool:
@@ -96,11 +99,11 @@ def operands(request: Request, size: Size) -> tuple[Array, Parameters]:
 
 
 class Stream(NamedTuple):
-    """A tile's share of its rows' draws: every `splits`-th piece, from piece `split` on."""
+    """The draws that one block makes: every `splits`-th tile of draws, from tile `split` on."""
 
     tile: KernelTile
-    request: Request  # with the scalars as the kernel has read them
-    own: Parameters  # the tile's rows, for each of its draws
+    request: Request  # with its scalars loaded inside the kernel
+    own: Parameters  # those of the tile's rows, repeated for each draw
     first_row: Array
     split: Array | int = 0
     splits: int = 1
@@ -109,10 +112,13 @@ class Stream(NamedTuple):
     def stride(self) -> int:
         return self.splits * self.tile.size.draws
 
-    def fold(
+    def loop(
         self, consume: Callable[[T, Array, simplex.Draw], T], start: T, *, sloped: bool = False
     ) -> T:
-        """Give `consume` each piece, and the index of its first draw. Some lie past the end."""
+        """Loop over the tiles of draws, with `state = consume(state, first_draw, draw)`.
+
+        The last tile may reach past the number of draws that was asked for.
+        """
         tile, offset = self.tile, self.tile.index(DRAWS)
         row, column = _unsigned(self.first_row + tile.index(ROWS)), _unsigned(tile.index(CLASSES))
         parts = simplex.components(tile, self.request, row, column, self.own, sloped=sloped)
@@ -122,7 +128,7 @@ class Stream(NamedTuple):
             draw = simplex.draw(tile, parts, _unsigned(first_draw + offset))
             return consume(state, first_draw, draw)
 
-        steps = jnp.int32(pieces(self.request.num_samples, self.stride))
+        steps = jnp.int32(ceil_div(self.request.num_samples, self.stride))
         return lax.fori_loop(jnp.int32(0), steps, body, start)
 
     def totals(self, summand: Summand) -> Terms:
@@ -132,24 +138,22 @@ class Stream(NamedTuple):
         def add(sums: Terms, first_draw: Array, draw: simplex.Draw) -> Terms:
             terms = summand.terms(self.tile, draw, self.own.operands)
             if num_samples % self.stride:
-                # Compared in this form, an index just past the largest int32 is still left out.
+                # Subtracting avoids the overflow of `first_draw + offset` near the largest int32.
                 counts = (offset < num_samples - first_draw).astype(jnp.float32)
                 terms = tuple(term * counts for term in terms)
             return tuple(old + term for old, term in zip(sums, terms, strict=True))
 
         # Mosaic GPU needs a loop's first values to have a layout, which a constant lacks.
         zeros = ((offset * 0).astype(jnp.float32),) * summand.num_terms
-        return self.fold(add, zeros, sloped=summand.sloped)
+        return self.loop(add, zeros, sloped=summand.sloped)
 
 
 def with_scalars(request: Request, read: Callable[[int], Array]) -> Request:
-    """Inside a kernel, `request` with the scalars of `operands`, which `read` gets by position."""
+    """Inside a kernel, put the scalars of `operands` back into the request.
+
+    `read` loads the scalar at a position.
+    """
     return dataclasses.replace(request, seed=(read(0), read(1)), first_row=read(2))
-
-
-def pieces(length: int, piece: int) -> int:
-    """How many of `piece` cover `length`."""
-    return -(-length // piece)
 
 
 def _unsigned(x: Array) -> Array:

@@ -12,12 +12,16 @@ from jax.sharding import PartitionSpec as Spec
 
 from dirwrap import _mesh
 from dirwrap.sampling.request import Request, planned_rows
+from dirwrap.sampling.tile import ceil_div
 
 T = TypeVar("T")
 
 
 def over_devices(backend: Callable[[Request], T], request: Request, *, row_axis: int = 0) -> T:
-    """`backend(request)`, whose results have the rows on `row_axis`."""
+    """Compute `backend(request)` with the rows divided among the devices.
+
+    The back end's results have their rows on `row_axis`.
+    """
     mesh = _mesh.traced_mesh(request)
     devices, axes, (_, num_rows, _) = _mesh.count_devices(mesh), mesh.auto_axes, request.shape
     if is_symbolic_dim(num_rows):
@@ -49,7 +53,7 @@ def over_devices(backend: Callable[[Request], T], request: Request, *, row_axis:
 
 
 def _in_blocks(backend: Callable[[Request], T], request: Request, row_axis: int) -> T:
-    """For a number of rows that `jax.export` leaves open, since a back end must know its own."""
+    """Run a back end on blocks of a fixed size, when `jax.export` leaves the rows symbolic."""
     num_rows, parameters = request.shape[1], request.parameters.expanded()
     length = planned_rows(num_rows)
 
@@ -63,4 +67,6 @@ def _in_blocks(backend: Callable[[Request], T], request: Request, row_axis: int)
         rows = lax.collapse(jnp.moveaxis(blocks, 0, row_axis), row_axis, row_axis + 2)
         return lax.slice_in_dim(rows, 0, num_rows, axis=row_axis)
 
-    return jax.tree.map(join, lax.map(block, lax.iota(jnp.uint32, -(-num_rows // length)) * length))
+    return jax.tree.map(
+        join, lax.map(block, lax.iota(jnp.uint32, ceil_div(num_rows, length)) * length)
+    )

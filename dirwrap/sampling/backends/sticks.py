@@ -1,8 +1,9 @@
-"""A back end for many classes, whose cost a draw does not depend on their number.
+"""A stick-breaking back end, in which the cost of a draw does not grow with the classes.
 
-With β = Σα, the gamma variates of a row are `Gamma(β)` times a Dirichlet draw. Sethuraman (1994)
-builds that draw from sticks: each takes a Beta(1, β) share of what remains, and goes to a class
-drawn with probability α / β. After about 1 + 17β sticks, less remains than float32 can show.
+With β = Σα, the gamma variates of a row are a `Gamma(β)` total times a Dirichlet draw. Sethuraman
+(1994) builds that draw by breaking sticks off a length of 1. Each stick takes a Beta(1, β) share of
+what remains, and goes to a class chosen with probability α / β. After about 1 + 17β sticks, the
+remainder is too small for float32 to show.
 """
 
 import dataclasses
@@ -22,21 +23,22 @@ from dirwrap.sampling.elementary import exp2, log2, log2_complement
 from dirwrap.sampling.request import Request
 from dirwrap.sampling.simplex import SMALLEST_NORMAL
 from dirwrap.sampling.statistics import Summand, Terms
-from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
+from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, ceil_div
 
-_ROUNDING = 1e-3  # by which β may exceed 1
+_ROUNDING = 1e-3  # how far above 1 rounding may put β
 _MOST_STICKS = 48  # at β = 1, one draw in 10⁹ would use more; its last stick takes the rest
 _LOG_NEGLIGIBLE = -24
 _DRAWS_AT_ONCE = 1024
 _ENTRIES_AT_ONCE = 2**16
-# Measured, in units of the time that one class's gamma variate takes.
+# The measured cost of a draw is the first plus β times the second, in units
+# of the time that one class's gamma variate takes.
 _COST_OF_A_DRAW, _COST_OF_BETA = 30, 280
 _FEWEST_CLASSES, _FEWEST_DRAWS = 100, 16
 _IN_BOUNDS: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class _Sticks(NamedTuple):
-    """The sticks of `[rows, draws]` draws. A class's whole share is on its first stick."""
+    """The sticks of `[rows, draws]` draws. A class's first stick holds all of its share."""
 
     used: Array
     classes: Array  # [_MOST_STICKS, rows, draws]
@@ -44,18 +46,18 @@ class _Sticks(NamedTuple):
     log_remaining: Array
 
 
-def might_pay(num_samples: int, num_classes: int) -> bool:
-    """Whether `pays` can hold often enough for these sizes that sticks are worth compiling."""
+def may_be_faster(num_samples: int, num_classes: int) -> bool:
+    """Whether sticks win often enough at these sizes to be worth compiling."""
     return num_classes >= _FEWEST_CLASSES and num_samples >= _FEWEST_DRAWS
 
 
-def pays(num_samples: int, alpha: Array | np.ndarray) -> Any:
-    """Whether sticks are valid for every row, and on a CPU faster than a variate for each class."""
+def are_faster(num_samples: int, alpha: Array | np.ndarray) -> Any:
+    """Whether sticks are valid for every row, and faster on a CPU than a variate for each class."""
     beta = alpha.sum(axis=-1)
-    # With few draws, several rows break their sticks together, and wait for the largest β.
+    # With few draws, several rows share one loop, which runs as long as the largest β needs.
     typical = beta.mean() if num_samples > _DRAWS_AT_ONCE // 2 else beta.max()
     cost = _COST_OF_A_DRAW + _COST_OF_BETA * typical
-    # The margin is narrower than that of `totals`, whose own sums may round otherwise.
+    # Allow less rounding than `totals` does, because its own sum of α may round differently.
     return (beta.max() <= 1 + _ROUNDING / 2) & (cost < alpha.shape[-1])
 
 
@@ -86,7 +88,8 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array, Array]:
     randomness = _randomness(request, row, draws)
     beta = alpha.sum(axis=1, keepdims=True)
     coefficients = gamma.coefficients(beta, jnp.ones_like(beta))
-    # Whole numbers add exactly, so a class with no concentration is never drawn.
+    # Each class holds a number of lottery tickets in proportion to its α. Whole numbers add
+    # exactly, so a class with α = 0 is never drawn.
     tickets = jnp.round(alpha / jnp.where(beta > 0, beta, 1) * 2.0**31).astype(jnp.uint32)
     ends = jnp.cumsum(tickets, axis=1)
 
@@ -114,8 +117,8 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array, Array]:
         def excess(stick: Array) -> Array:
             return jnp.maximum(total * sticks.shares[stick] - own_floor(stick), 0)
 
-        # Every class starts on its floor, and the sticks raise some. The entropy follows from the
-        # mass, Σx, and the moment, Σx·log(x).
+        # Start with every class on its floor, and raise the classes whose sticks exceed it. The
+        # draw's entropy follows from its mass, Σx, and its moment, Σx·log(x).
         def survey(stick: Array, found: tuple[Array, ...]) -> tuple[Array, ...]:
             mass, moment, largest, winner = found
             variate, floor = total * sticks.shares[stick], own_floor(stick)
@@ -134,7 +137,7 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array, Array]:
 
         return (
             above + lax.fori_loop(jnp.int32(0), sticks.used, scatter, jnp.zeros_like(alpha)),
-            # Added one at a time, votes would stop counting at 2²⁴.
+            # Count this step's votes apart, because adding 1 to a float32 has no effect beyond 2²⁴.
             votes + jnp.zeros_like(alpha).at[row, winner].add(counts * clears, **_IN_BOUNDS),
             on_floors + (weight * floor_unit).sum(axis=1, keepdims=True),
             floored + (counts * (1 - clears)).sum(axis=1, keepdims=True),
@@ -142,14 +145,14 @@ def _sums(request: Request, draws: int) -> tuple[Array, Array, Array]:
         )
 
     zeros = (jnp.zeros_like(alpha),) * 2 + (jnp.zeros_like(beta),) * 3
-    steps = jnp.uint32(-(-num_samples // draws))
+    steps = jnp.uint32(ceil_div(num_samples, draws))
     above, votes, on_floors, floored, entropy = lax.fori_loop(
         jnp.uint32(0), steps, add_draws, zeros
     )
     valid = (beta <= 1 + _ROUNDING) & (alpha.min(axis=1, keepdims=True) >= 0)
     return (
         jnp.where(valid, above + on_floors * floors, jnp.nan),
-        # Only the sum of the entropy's terms is known, so the classes share it.
+        # Only the sum of the entropy's terms is known, so each class gets an equal part of it.
         jnp.where(valid, entropy / (gamma.LOG2_E * alpha.shape[1]), jnp.full_like(alpha, jnp.nan)),
         jnp.where(valid, votes + floored * floor_votes, jnp.nan),
     )
@@ -160,16 +163,18 @@ def _x_log2_x(x: Array) -> Array:
 
 
 def _randomness(request: Request, row: Array, draws: int) -> Callable[..., tuple[Array, Array]]:
-    """A function from the draws' index and a slot to a word and the logarithm of a uniform.
+    """Return a function from the draws' index and a slot to a word and the log2 of a uniform.
 
-    Slot 0 makes a draw's total, and each later slot the class and the length of one stick.
+    Slot 0 makes a draw's `Gamma(β)` total. Each later slot makes the class and the length of one
+    stick.
     """
     tile = XlaTile(draws, len(row), (CLASSES, ROWS, DRAWS))
     slots = lax.broadcasted_iota(jnp.uint32, (_MOST_STICKS + 1, 1, 1), 0)
     row = (request.first_row + row)[None]
 
     def positions() -> tuple[Array, Array]:
-        # The total's second uniform matters most, then the first stick, then the total's first.
+        # Rank the words by their influence: the total's second uniform, then the first stick's two
+        # words, then the total's first uniform, and then the other sticks.
         return jnp.where(slots > 0, 3 * slots - 2, 3), jnp.where(slots > 0, 3 * slots - 1, 0)
 
     sources = designs.source(tile, request, row, row * len(slots) + slots, positions)
@@ -214,5 +219,5 @@ def _break_sticks(
 
 
 def _holder(ends: Array, ticket: Array) -> Array:
-    """The first class whose `ends` exceeds the ticket, by bisection."""
+    """The class that holds each ticket: the first whose cumulative count in `ends` exceeds it."""
     return jax.vmap(functools.partial(jnp.searchsorted, side="right"))(ends, ticket)

@@ -1,7 +1,7 @@
 """Sums over the draws of any JAX function, a tile at a time, on every device.
 
-The other back ends add up a `Summand`, whose terms have one value a class. This one serves a user's
-own function, and the derivatives for which no summand is written out.
+The other back ends add up a `Summand`, whose terms have one value for each class. This one serves a
+user's own function, and any derivative that has no hand-written summand.
 """
 
 import functools
@@ -17,6 +17,7 @@ from dirwrap.sampling import simplex
 from dirwrap.sampling.backends import xla
 from dirwrap.sampling.backends.xla_tile import XlaTile, traced_once
 from dirwrap.sampling.request import Request, planned_rows
+from dirwrap.sampling.tile import ceil_div
 
 # A step's own arrays may hold this many times as many values as the tile's draws.
 _ROOM = 16
@@ -30,7 +31,7 @@ class Operands(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """A tile of draws. Those that only fill it up repeat others, and are not `counted`."""
+    """A tile of draws. Draws that only pad the tile repeat real ones, and are not `counted`."""
 
     tile: XlaTile
     draw: simplex.Draw
@@ -38,19 +39,19 @@ class Piece(NamedTuple):
 
 
 class Step(NamedTuple):
-    """What a piece adds to the sums, given the operands of its rows."""
+    """The function that gives one piece's contribution to the sums, from its rows' operands."""
 
     function: Callable[[Piece, Operands], Operands]
     width: int = 0  # the size of the largest array that it makes for one draw
 
 
 def sums(step: Step, request: Request, operands: Operands) -> Operands:
-    """The step's results, added up over the draws, and their shared part over the rows too."""
+    """Add up the step's results over the draws, and their `shared` part over the rows too."""
     num_samples, num_rows, num_classes = request.shape
     devices = _mesh.count_devices(_mesh.traced_mesh(request))
 
     def run(tile: XlaTile) -> Operands:
-        blocks = -(-num_rows // (devices * tile.rows))
+        blocks = ceil_div(num_rows, devices * tile.rows)
         starts = lax.iota(jnp.uint32, devices * blocks) * tile.rows
         add_blocks = functools.partial(_add_blocks, step, request, operands, tile)
         if devices == 1:
@@ -69,7 +70,7 @@ def sums(step: Step, request: Request, operands: Operands) -> Operands:
 def _add_blocks(
     step: Step, request: Request, operands: Operands, tile: XlaTile, starts: Array
 ) -> Operands:
-    """The sums for the blocks of rows that begin at `starts`. Their rows have two axes."""
+    """The sums for the blocks of rows that begin at `starts`, as `[blocks, rows of a block]`."""
     num_samples, num_rows, _ = request.shape
 
     def block(start: Array) -> Operands:
@@ -85,7 +86,7 @@ def _add_blocks(
             return step.function(Piece(tile, draw, counted), Operands(rows, operands.shared))
 
         piece, zeros = traced_once(piece, start)
-        steps = jnp.uint32(-(-num_samples // tile.draws))
+        steps = jnp.uint32(ceil_div(num_samples, tile.draws))
         return lax.fori_loop(jnp.uint32(0), steps, lambda i, sums: _add(sums, piece(i)), zeros())
 
     def add_block(total: Any, start: Array) -> tuple[Any, Any]:

@@ -12,12 +12,13 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+from dirwrap._compat import enable_x64
 from dirwrap.sampling.backends import kernel
-from dirwrap.sampling.backends.kernel import Size, Stream, pieces
+from dirwrap.sampling.backends.kernel import Size, Stream
 from dirwrap.sampling.elementary import Instructions
 from dirwrap.sampling.request import Request
 from dirwrap.sampling.statistics import Summand, Terms
-from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
+from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, ceil_div
 
 _REGISTER = (1, 8, 128)  # a vector register spans the last two axes
 _FEWEST_REGISTERS = 8  # a tile of fewer leaves the pipeline waiting for its own results
@@ -64,17 +65,19 @@ def totals(summand: Summand, request: Request) -> Terms:
         tuple(1 if axis == DRAWS else tile.size[axis] for axis in tile.order),
         lambda row_tile: tuple(row_tile * int(axis == ROWS) for axis in tile.order),
     )
-    sums = pl.pallas_call(
+    launch = pl.pallas_call(
         dirichlet_totals,
         out_shape=(jax.ShapeDtypeStruct(matrices.alpha.shape, jnp.float32),) * summand.num_terms,
-        grid=(pieces(problem.rows, tile.size.rows),),
+        grid=(ceil_div(problem.rows, tile.size.rows),),
         in_specs=(
             pl.BlockSpec(memory_space=pltpu.SMEM),
             jax.tree.map(lambda _: own_rows, matrices),
         ),
         out_specs=(own_rows,) * summand.num_terms,
         compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel",)),
-    )(scalars[None], matrices)  # vmap may only add an axis in front of the last two
+    )
+    with enable_x64(False):  # a TPU kernel has no float64, not even for a constant
+        sums = launch(scalars[None], matrices)  # vmap may only add an axis before the last two
     restore = np.argsort(tile.order)
     return tuple(total.transpose(restore)[0, : problem.rows, : problem.classes] for total in sums)
 
@@ -84,10 +87,10 @@ def _tiles(problem: Size) -> Iterator[_TpuTile]:
     for first, second, third in itertools.permutations((CLASSES, ROWS, DRAWS)):
         order = (first, second, third)
         size = [_REGISTER[order.index(axis)] for axis in range(3)]
-        registers = pieces(problem.classes, size[CLASSES])
+        registers = ceil_div(problem.classes, size[CLASSES])
         size[CLASSES] *= registers
         if first != CLASSES:
-            size[first] = min(pieces(_FEWEST_REGISTERS, registers), problem[first])
+            size[first] = min(ceil_div(_FEWEST_REGISTERS, registers), problem[first])
         fits = registers <= _MOST_REGISTERS or third == CLASSES
         # With the draws last, every entry of an operand is padded to a whole row of lanes.
         if fits and (third != DRAWS or problem.rows <= _FEW_ROWS):
@@ -95,4 +98,6 @@ def _tiles(problem: Size) -> Iterator[_TpuTile]:
 
 
 def _padded_work(problem: Size, tile: _TpuTile) -> int:
-    return math.prod(pieces(n, piece) * piece for n, piece in zip(problem, tile.size, strict=True))
+    return math.prod(
+        ceil_div(n, piece) * piece for n, piece in zip(problem, tile.size, strict=True)
+    )

@@ -12,7 +12,7 @@ from dirwrap.sampling import simplex
 from dirwrap.sampling.backends.xla_tile import XlaTile, accelerator_tile, cpu_tile, sharing_stages
 from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Summand, Terms
-from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS
+from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, ceil_div
 
 T = TypeVar("T")
 
@@ -30,7 +30,11 @@ def totals(summand: Summand, request: Request) -> Terms:
 def on_tiles(
     run: Callable[[XlaTile], T], shape: tuple[int, int, int], *, stored: bool, mapped: bool = False
 ) -> T:
-    """`run` with the tile that suits the device, for these numbers of draws, rows and classes."""
+    """Call `run` with the tile that suits the device and these numbers of draws, rows and classes.
+
+    `stored` says that the draws are returned instead of summed, and `mapped` that a user's function
+    will be applied to them with `vmap`.
+    """
 
     def on_cpu() -> T:
         tile = cpu_tile(*shape, stored=stored, mapped=mapped)
@@ -43,14 +47,14 @@ def on_tiles(
 
 
 def on_one_tile(run: Callable[[XlaTile], T], request: Request) -> T:
-    """`run` with a tile that holds all of the draws, in the order in which they are stored."""
+    """Call `run` with one tile that holds all of the draws, in their stored order."""
     tile = functools.partial(XlaTile, *request.shape[:2], (DRAWS, ROWS, CLASSES))
     tile = functools.partial(tile, single_draw=request.num_samples == 1)
     return lax.platform_dependent(cpu=lambda: run(tile(on_cpu=True)), default=lambda: run(tile()))
 
 
 def whole(tile: XlaTile, request: Request) -> simplex.Draw:
-    """All of the draws, in the tile of `on_one_tile`."""
+    """Make all of the request's draws at once, in the tile that `on_one_tile` gives."""
     own = jax.tree.map(tile.arrange, request.parameters)
     parts = components(tile, request, lax.iota(jnp.uint32, tile.rows), own, sloped=False)
     return simplex.draw(tile, parts, draw_index(tile, jnp.uint32(0)))
@@ -86,11 +90,13 @@ def _totals(summand: Summand, request: Request, tile: XlaTile) -> Terms:
             if num_samples % tile.draws:
                 counts = (index < num_samples).astype(jnp.float32)
                 terms = tuple(term * counts for term in terms)
-            return tuple(old + tile.fold_draws(term) for old, term in zip(sums, terms, strict=True))
+            return tuple(
+                old + tile.partial_draw_sum(term) for old, term in zip(sums, terms, strict=True)
+            )
 
         whole = jnp.broadcast_shapes(own.alpha.shape, draw_index(tile, jnp.uint32(0)).shape)
-        zeros = (tile.fold_draws(jnp.zeros_like(alpha, shape=whole)),) * len(out)
-        steps = jnp.uint32(-(-num_samples // tile.draws))
+        zeros = (tile.partial_draw_sum(jnp.zeros_like(alpha, shape=whole)),) * len(out)
+        steps = jnp.uint32(ceil_div(num_samples, tile.draws))
         sums = lax.fori_loop(jnp.uint32(0), steps, add_draws, zeros)
         return tuple(
             lax.dynamic_update_slice_in_dim(
@@ -106,7 +112,7 @@ def _cut_components(
     tile: XlaTile, request: Request, first_row: Array, *, sloped: bool
 ) -> tuple[simplex.Components, Parameters]:
     def cut(x: Array) -> Array:
-        return tile.split(lambda: tile.arrange(cut_rows(x, first_row, tile.rows)))
+        return tile.cut_loop(lambda: tile.arrange(cut_rows(x, first_row, tile.rows)))
 
     own = jax.tree.map(cut, request.parameters)
     row = first_row + lax.iota(jnp.uint32, tile.rows)
@@ -116,7 +122,7 @@ def _cut_components(
 def components(
     tile: XlaTile, request: Request, row: Array, own: Parameters, *, sloped: bool
 ) -> simplex.Components:
-    """Those of a vector of rows, whose `own` parameters are in the tile's order."""
+    """`simplex.components` for a vector of rows, whose `own` parameters are in the tile's order."""
     column = lax.broadcasted_iota(jnp.uint32, own.alpha.shape, tile.order.index(CLASSES))
     return simplex.components(tile, request, tile.arrange(row[:, None]), column, own, sloped=sloped)
 
@@ -127,7 +133,7 @@ def draw_index(tile: XlaTile, first_draw: Array) -> Array:
 
 
 def cut_rows(matrix: Array, first_row: Array, length: int) -> Array:
-    """So many rows, with zeros past the end. A matrix of one row stands for every row."""
+    """`length` rows from `first_row` on, padded with zeros. A matrix of one row is repeated."""
     if len(matrix) == 1:
         return jnp.broadcast_to(matrix, (length, matrix.shape[1]))
     padded = jnp.pad(matrix, ((0, max(length - len(matrix), 0)), (0, 0)))
@@ -135,11 +141,15 @@ def cut_rows(matrix: Array, first_row: Array, length: int) -> Array:
 
 
 def cover(length: int, step: int, fill: Callable[[Array, T], T], out: T) -> T:
-    """Call `fill` at every `step`. The last piece moves back to fit, and rewrites equal values."""
+    """Call `fill(start, out)` for pieces of size `step` that cover `length`.
+
+    The last piece is moved back so that it fits. Where it overlaps the piece before, it writes the
+    same values again.
+    """
     last = max(length - step, 0)
     return lax.fori_loop(
         jnp.uint32(0),
-        jnp.uint32(-(-length // step)),
+        jnp.uint32(ceil_div(length, step)),
         lambda piece, out: fill(jnp.minimum(jnp.uint32(piece) * step, last), out),
         out,
     )

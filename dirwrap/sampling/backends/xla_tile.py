@@ -15,18 +15,18 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from dirwrap.sampling.elementary import PORTABLE, Instructions, stacked_polynomials
-from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, Pair
+from dirwrap.sampling.tile import CLASSES, DRAWS, ROWS, LazyWords, ceil_div
 
 T = TypeVar("T")
 
 _LANES = 16  # float32 values in the widest CPU vector
-_RUN = 128  # a loop this long hides its set-up
-_STORED_RUN = 336  # transposing runs whose length is a power of two would thrash the cache
-_LOOP_OVERHEAD = 4  # a loop's set-up, in values
-_CPU_COMPONENTS = 2**15  # a tile's stages then stay in a core's own cache
-_SHARED_CPU_COMPONENTS = 2**18  # enough that handing each stage to several cores pays
+_RUN = 128  # an inner loop this long makes its overhead negligible
+_STORED_RUN = 336  # for stored draws; a power of two would thrash the cache when transposed
+_LOOP_OVERHEAD = 4  # the cost of starting a loop, counted in elements
+_CPU_COMPONENTS = 2**15  # a tile of this size stays in one core's cache
+_SHARED_CPU_COMPONENTS = 2**18  # a tile of this size is worth sharing among cores
 _ACCELERATOR_COMPONENTS = 2**23
-LONGEST_UNROLLED = 32
+LONGEST_UNROLLED = 32  # the longest reduction that is written out term by term
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,28 +60,32 @@ class XlaTile:
     def draw_sum(self, x: Array) -> Array:
         return self._reduce(lax.add, jnp.sum, x, DRAWS)
 
-    def fold_draws(self, x: Array) -> Array:
-        """As much of `draw_sum` as is cheap. A CPU keeps one sum a lane until the last tile."""
+    def partial_draw_sum(self, x: Array) -> Array:
+        """Sum over the draws if that is cheap, and otherwise return `x` as it is.
+
+        Summing across a CPU's vector lanes is slow, so that is left until after the last tile.
+        """
         return x if self.on_cpu and self.order[-1] == DRAWS else self.draw_sum(x)
 
     def _reduce(self, combine: Callable, reduce: Callable, x: Array, over: int) -> Array:
         axis = self.order.index(over)
         if x.shape[axis] > LONGEST_UNROLLED or over == self.order[-1]:
             return reduce(x, axis, keepdims=True)
-        # Written out, a short reduction is elementwise, and fuses and vectorises as such.
+        # A short reduction written as a chain of elementwise operations fuses and vectorises well.
         slices = [lax.index_in_dim(x, i, axis) for i in range(x.shape[axis])]
         return functools.reduce(combine, slices)
 
     def stage(self, compute: Callable[[], T]) -> T:
         return stage(compute, on_cpu=self.on_cpu)
 
-    def stage_words(self, compute: Pair) -> Pair:
+    def stage_words(self, compute: LazyWords) -> LazyWords:
         if not self.on_cpu:
-            return compute  # integers never round, so XLA may fuse them as it likes
+            return compute  # integers never round, so computing them twice is harmless
         cast = lax.bitcast_convert_type
 
-        # A CPU loop has a single output, and a complex one carries two words bit for bit. They are
-        # mixed so that each needs both parts: a loop that skips one part ends in slow scalar steps.
+        # A fused CPU loop has only one output, so the two words travel as the bits of one complex
+        # number. They are mixed so that reading either word needs both parts, because a loop that
+        # reads only one part of a complex array is compiled into slow scalar steps.
         def pack() -> Array:
             first, second = compute()
             parts = first + second, first + 2 * second
@@ -96,21 +100,24 @@ class XlaTile:
 
     def share(self, compute: Callable[[], T]) -> Callable[[], T]:
         if self.single_draw:
-            return compute  # read only once, the values are better made where they are used
+            return compute  # the values are read only once, so fuse them into their reader
         shared = compute()
         return lambda: shared
 
-    def split(self, compute: Callable[[], Array], *, if_: Array | bool = True) -> Array:
-        # A core overlaps more passes of a short loop than of a long one.
+    def cut_loop(self, compute: Callable[[], Array], *, if_: Array | bool = True) -> Array:
+        # A core overlaps more iterations of a short loop than of a long one.
         return in_branch(compute, if_) if self.on_cpu else compute()
 
     def anywhere(self, mask: Array) -> Array | bool:
-        # An accelerator would wait for the host to choose a branch.
+        # On an accelerator a branch makes the device wait for the host, so never skip work there.
         return any_across_vmap(mask) if self.on_cpu else True
 
 
 def _transpose(x: Array, order: Sequence[int]) -> Array:
-    """A reshape if only axes of length 1 move. For a transpose, XLA would copy at each branch."""
+    """Transpose, using a reshape if only axes of length 1 move.
+
+    XLA copies a transposed array at every branch that it enters, but not a reshaped one.
+    """
     moved = [axis for axis in order if x.shape[axis] != 1]
     return (
         x.reshape([x.shape[axis] for axis in order])
@@ -120,9 +127,10 @@ def _transpose(x: Array, order: Sequence[int]) -> Array:
 
 
 def stage(compute: Callable[[], T], *, on_cpu: bool) -> T:
-    """`compute()`, held in memory so that XLA works it out only once."""
-    # A value computed twice may round in two ways, and then differ from its own maximum. On a CPU,
-    # XLA fuses a producer into each of its consumers even across `optimization_barrier`.
+    """Return `compute()`, held in memory so that XLA computes it only once."""
+    # This matters for correctness too: a value that is computed twice may round differently each
+    # time, and then differ from its own maximum. A CPU needs a branch here, because there XLA fuses
+    # a producer into each of its consumers even across `optimization_barrier`.
     return in_branch(compute, True) if on_cpu else lax.optimization_barrier(compute())
 
 
@@ -134,7 +142,7 @@ def in_branch(compute: Callable[[], T], condition: Array | bool) -> T:
 def traced_once(
     function: Callable[..., T], *examples: Array
 ) -> tuple[Callable[..., T], Callable[[], T]]:
-    """The function, and another that makes zeros like its result, for the price of one trace."""
+    """Return the function, and another that makes zeros like its result, tracing it only once."""
     function = jax.jit(function, inline=True)
     with jax.disable_jit(False):
         types = function.eval_shape(*examples)
@@ -143,7 +151,10 @@ def traced_once(
 
 @jax.custom_batching.custom_vmap
 def any_across_vmap(mask: Array) -> Array:
-    """`mask.any()`, over mapped axes too. With a mapped condition, `vmap` runs both branches."""
+    """`mask.any()`, taken over the axes of any enclosing `vmap` too.
+
+    The result is not mapped, so a `cond` on it stays a real branch instead of running both sides.
+    """
     return mask.any()
 
 
@@ -153,25 +164,29 @@ def _any_in_all_copies(size: int, is_mapped: list[bool], mask: Array) -> tuple[A
 
 
 def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool, mapped: bool = False) -> XlaTile:
-    """Put last, where loops vectorise, the axis that fills long runs of whole vectors best.
+    """Choose a tile's size and the order of its axes for a CPU.
 
-    `mapped` says that a function will be applied to the draws with `vmap`.
+    Only the last axis is vectorised, so the axis that best fills whole vectors goes last. `stored`
+    says that the draws are returned instead of summed, and `mapped` that a user's function will be
+    applied to them with `vmap`.
     """
 
     def fit(length: int) -> float:
+        """The share of a loop of this length that does useful work."""
         return length / (_round_up(length, _LANES) + _LOOP_OVERHEAD)
 
     tile = functools.partial(XlaTile, on_cpu=True, single_draw=draws == 1)
     if draws * rows < _LANES // 2 and classes < _LANES:
-        return tile(draws, rows, (DRAWS, ROWS, CLASSES))  # `vmap` would multiply any padding
-    # Stored draws have their classes last and rows next, and the further from that, the dearer.
+        return tile(draws, rows, (DRAWS, ROWS, CLASSES))  # unpadded, since `vmap` would repeat it
+    # Stored draws are laid out as `[draws, rows, classes]`, and any other order costs a transpose.
     fits = {
         DRAWS: fit(min(draws, _RUN)) * (0.97 if stored else 1),
         ROWS: fit(min(rows, 2 * _RUN)) * 0.95,
         CLASSES: fit(classes) * (1.05 if stored else 0.9),
     }
     if mapped and classes > LONGEST_UNROLLED:
-        fits[CLASSES] *= 4 / 3  # `vmap` often moves them last, and XLA undoes that only for a few
+        # `vmap` often moves the classes last, and XLA undoes that only when there are few.
+        fits[CLASSES] *= 4 / 3
     last = max(fits, key=fits.__getitem__)
     share = rows * classes * min(draws, _RUN) // 16 if _count_cores() > 1 else 0
     points = max(min(max(share, _CPU_COMPONENTS), _SHARED_CPU_COMPONENTS) // classes, 1)
@@ -191,15 +206,15 @@ def cpu_tile(draws: int, rows: int, classes: int, *, stored: bool, mapped: bool 
 
 
 def _count_cores() -> int:
-    """Those that this process may use, for each of the devices that it is tracing for."""
+    """The number of cores that this process may use, for each device of the current mesh."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return (cores or 1) // max(jax.sharding.get_abstract_mesh().size, 1)
 
 
 def sharing_stages(tile: XlaTile, classes: int) -> AbstractContextManager:
-    """Trace the loops over a tile that is sized for several cores, so that they get to share it.
+    """A context that lets several cores share the loops over a tile that was sized for them.
 
-    From jax 0.12 on, XLA would compile such a loop into one kernel, which runs on one core.
+    From jax 0.12 on, XLA would otherwise compile such a loop into one kernel that runs on one core.
     """
     if tile.draws * tile.rows * classes <= 2 * _CPU_COMPONENTS or _count_cores() <= 1:
         return contextlib.nullcontext()
@@ -207,7 +222,7 @@ def sharing_stages(tile: XlaTile, classes: int) -> AbstractContextManager:
 
 
 def accelerator_tile(draws: int, rows: int, classes: int, *, stored: bool) -> XlaTile:
-    """As few tiles as a bounded scratch allows, since each costs several kernel launches."""
+    """Choose as large a tile as scratch memory allows, since each costs several launches."""
     points = max(_ACCELERATOR_COMPONENTS // classes, 1)
     tile_draws = even_split(draws, max(points // rows, min(points, 1024)))
     order = (DRAWS, ROWS, CLASSES) if stored else (ROWS, CLASSES, DRAWS)
@@ -215,10 +230,13 @@ def accelerator_tile(draws: int, rows: int, classes: int, *, stored: bool) -> Xl
 
 
 def even_split(length: int, longest: int, multiple: int = 1) -> int:
-    """The length of the fewest equal pieces of about `longest` that cover `length`."""
-    pieces = -(-length // max(longest, multiple))
-    return _round_up(-(-length // pieces), multiple)
+    """The size of the fewest equal pieces, each about `longest` at most, that cover `length`.
+
+    The size is rounded up to a multiple of `multiple`.
+    """
+    pieces = ceil_div(length, max(longest, multiple))
+    return _round_up(ceil_div(length, pieces), multiple)
 
 
 def _round_up(length: int, multiple: int) -> int:
-    return -(-length // multiple) * multiple
+    return ceil_div(length, multiple) * multiple
