@@ -10,6 +10,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from scipy import special
 
 import dirwrap
@@ -18,7 +19,7 @@ from dirwrap._compat import enable_x64
 from dirwrap.sampling import bits, gamma
 
 DTYPES = ("bfloat16", "float16", "float32", "float64")
-_PLACES = 50  # along the CDF, at which shifts are averaged
+_PLACES = 50  # the number of equal parts of the CDF over which shifts are averaged
 
 
 def cdf_errors(alpha: np.ndarray, dtype: str, draws: int) -> np.ndarray:
@@ -55,11 +56,32 @@ def _log_gamma_cdf(alpha: np.ndarray, logarithm: np.ndarray) -> np.ndarray:
     return np.where(logarithm < -30, leading_term, special.gammainc(alpha, np.exp(logarithm)))
 
 
+def quantile_errors(shape: float) -> list[Record]:
+    """The polynomial against SciPy's quantile of Gamma(shape), from one tail to the other."""
+    words = np.uint32(np.minimum(special.ndtr(np.linspace(-5.3, 5.3, 400)) * 2**31, 2**31 - 1))
+    centred = bits.signed_uniform(words)
+    uniform, noise = (np.float64(centred) + 1) / 2, gamma.Noise(gamma.deviate(centred), 0.0)
+    alpha = jnp.float32(shape)
+    logarithm = np.float64(gamma.evaluate(gamma.coefficients(alpha, alpha), noise))
+    error = special.gammainc(shape, shape * np.exp2(logarithm)) - uniform
+    slope = np.float64(gamma.evaluate(gamma.slope_coefficients(alpha), noise))
+    low, high = (np.log2(special.gammaincinv(shape * x, uniform)) for x in (1 - 1e-5, 1 + 1e-5))
+    columns = {
+        "deviate": np.float64(noise.deviate),
+        "scaled_quantile": math.sqrt(shape) * logarithm,
+        "cdf_error": error,
+        "tail_error": error / np.minimum(uniform, 1 - uniform),
+        "slope_error": slope * 2e-5 * shape / (high - low) - 1,
+    }
+    return pd.DataFrame(columns).assign(shape=shape, part="quantile").to_dict("records")
+
+
 def run(*, quick: bool, scale: float) -> list[Record]:
     alpha = np.geomspace(1e-4, 1e6, 11 if quick else 81, dtype=np.float32)
     draws = max(int(20_000 * scale), 100)
-    return [
-        {"dtype": dtype, "alpha": float(one), "cdf_error": float(error)}
+    by_dtype = [
+        {"part": "dtypes", "dtype": dtype, "alpha": float(one), "cdf_error": float(error)}
         for dtype in DTYPES
         for one, error in zip(alpha, cdf_errors(alpha, dtype, draws), strict=True)
     ]
+    return by_dtype + [record for shape in (0.45, 2.0, 100.0) for record in quantile_errors(shape)]

@@ -1,4 +1,4 @@
-"""The sampling problems that are timed."""
+"""The sampling problems that are timed. Each is called a cell."""
 
 import functools
 import itertools
@@ -8,7 +8,12 @@ import numpy as np
 
 
 class Cell(NamedTuple):
-    """`operation` is draws, mean, scores, entropy (the expected one), gradient or beta."""
+    """One operation at one size, with one kind of α.
+
+    `operation` is "draws", "mean", "scores", "entropy" (the expected entropy), "gradient" or
+    "beta". `regime` names the kind of α, and `group` is the row of the summary that the cell counts
+    towards.
+    """
 
     operation: str
     rows: int
@@ -35,7 +40,7 @@ class Cell(NamedTuple):
 
 
 def cells(*, components: int, quick: bool) -> list[Cell]:
-    """The grid has about `components` in each cell."""
+    """The cells of the `sampler` suite. Those of the grid have about `components` each."""
 
     def sized(operation: str, draws: int, classes: int, *rest: object, times: int = 1) -> Cell:
         rows = max(times * components // (draws * classes), 1)

@@ -1,4 +1,4 @@
-"""A race means nothing unless every runner computes the same thing."""
+"""Checks that dirwrap and every peer compute the same thing, made before any is timed."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ OPERATIONS = ("mean", "scores", "entropy", "gradient")
 
 
 def cell(operation: str) -> Cell:
-    """One that every peer enters, and in which no class has all the votes."""
+    """A small cell that every peer can run, and in which no class wins all the votes."""
     return Cell(operation, 3, 1000, 10, "moderate")
 
 
@@ -26,11 +26,17 @@ def require_right(operation: str, results: Mapping[str, list]) -> None:
             np.testing.assert_allclose(found, truth.ravel(), 0, tolerance, err_msg=message)
 
 
+def mean_and_entropy(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The exact mean and expected entropy of each row's Dirichlet distribution."""
+    total = alpha.sum(axis=1)
+    mean = alpha / total[:, None]
+    return mean, special.digamma(total + 1) - (mean * special.digamma(alpha + 1)).sum(axis=1)
+
+
 def _truth(alpha: np.ndarray) -> dict[str, list[tuple[np.ndarray, float]]]:
-    """Each operation's results, with about five standard errors of 1,000 independent draws."""
+    """Each operation's true results, with tolerances of about five standard errors."""
     total = alpha.sum(axis=1, keepdims=True)
-    mean = alpha / total
-    entropy = special.digamma(total[:, 0] + 1) - (mean * special.digamma(alpha + 1)).sum(axis=1)
+    mean, entropy = mean_and_entropy(alpha)
     gradient = 2 * (mean - np.square(mean).sum(axis=1, keepdims=True)) / total
     winners = np.random.default_rng(0).standard_gamma(alpha, (50_000, *alpha.shape)).argmax(axis=2)
     votes = np.array([np.bincount(row).max() for row in winners.T]) / len(winners)

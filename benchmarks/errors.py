@@ -1,8 +1,13 @@
-"""Time to a given Monte Carlo error, which is variance times seconds.
+"""The time that each sampler needs to reach a given Monte Carlo error.
 
-Averaging `k` calls divides the variance by `k`, so that product is the time to a variance of 1. A
-variance is summed over the classes and averaged over the rows. All samplers of independent draws
-have the same one, so it is measured once for them all, on dirwrap's.
+Averaging `k` calls divides the variance by `k`, so the time to any given error is in proportion to
+a call's variance times its seconds. A variance is summed over the classes and averaged over the
+rows. All samplers of independent draws have the same variance, so it is measured once, on
+dirwrap's. Where the true value is known, the squared bias is added, so that dirwrap's approximate
+variates count against it.
+
+Targets: the lattice is 100 times as fast as the best peer in geometric mean, and at least 10 times
+in every cell. Its variance is at most 1.1 times that of independent draws.
 """
 
 import functools
@@ -16,7 +21,7 @@ from jax import Array
 from scipy import special
 
 import dirwrap
-from benchmarks import peers, sampler
+from benchmarks import checks, peers, sampler
 from benchmarks.cells import Cell
 from benchmarks.sampler import DESIGNS, Entrant
 from benchmarks.timing import Record
@@ -25,7 +30,7 @@ from dirwrap.sampling.statistics import Scores
 
 # Each statistic, and the operation that is timed for it.
 STATISTICS = {"mean": "mean", "expected entropy": "entropy", "votes": "scores"}
-SOBOL = "scipy sobol"
+SOBOL, JAX = "scipy sobol", "jax dirichlet"
 _REGIMES = ("wrapper", "posterior")
 _REPEATS, _SOBOL_REPEATS = 100, 8
 
@@ -37,7 +42,9 @@ def run(*, quick: bool, scale: float) -> list[Record]:
     classes = (10,) if quick else (2, 10, 100, 1000)
     grid = [sized(1000, c, regime, 1000 / c) for c in classes for regime in _REGIMES]
     lengths = (16, 256) if quick else (16, 64, 256, 1024, 4096)
-    curves = [sized(m, 10, regime, 40) for m in lengths for regime in _REGIMES]
+    curves = [
+        sized(m, 10, regime, 40)._replace(group="curve") for m in lengths for regime in _REGIMES
+    ]
     shapes = itertools.product((7, 16, 20, 24, 30, 100, 1000), (2, 13))
     return [
         *(one | {"part": "grid"} for cell in grid for one in compare(cell, list(STATISTICS))),
@@ -50,7 +57,7 @@ def run(*, quick: bool, scale: float) -> list[Record]:
 
 
 def compare(cell: Cell, statistics: list[str]) -> Iterator[Record]:
-    """For each statistic, a record for each design, for the fastest peer, and for Sobol points."""
+    """For each statistic, records for both designs and for each kind of peer."""
     variances = {design: _our_variances(cell, design) for design in DESIGNS}
     on_cpu = jax.default_backend() == "cpu"
     sobol = _sobol_variances(cell) if on_cpu else {}
@@ -62,6 +69,8 @@ def compare(cell: Cell, statistics: list[str]) -> Iterator[Record]:
         rivals = {"fastest peer": (rates[fastest], variances["independent"])}
         if on_cpu:
             rivals[SOBOL] = rates[SOBOL], sobol
+        if JAX in rates:
+            rivals[JAX] = rates[JAX], variances["independent"]
         runners = {
             one["design"]: (one["components_per_s"], variances[one["design"]]) for one in ours
         }
@@ -122,17 +131,24 @@ def _estimates(
 
 
 def _variances(estimates: tuple) -> list[np.ndarray]:
-    """Each statistic's, for each row."""
+    """The variance of each statistic, for each row."""
     return [np.var(np.float64(one), axis=0, ddof=1).sum(axis=-1) for one in estimates]
 
 
-def _by_statistic(estimates: tuple) -> dict[str, float]:
-    return dict(zip(STATISTICS, map(np.mean, _variances(estimates)), strict=True))
+def _by_statistic(cell: Cell, estimates: tuple) -> dict[str, float]:
+    """Each statistic's mean squared error if its true value is known, and else its variance."""
+    found = dict(zip(STATISTICS, map(np.mean, _variances(estimates)), strict=True))
+    if cell.regime == "posterior":  # its α is too large for the floor to change anything
+        mean, entropy = checks.mean_and_entropy(np.float64(cell.alpha()))
+        truths = {"mean": mean, "expected entropy": entropy[:, None]}
+        for (name, truth), repeats in zip(truths.items(), estimates, strict=False):
+            found[name] = np.square(np.float64(repeats) - truth).sum(axis=-1).mean()
+    return found
 
 
 def _our_variances(cell: Cell, design: str) -> dict[str, float]:
     return _by_statistic(
-        _estimates(cell.alpha(), cell.draws, _REPEATS, design, dirwrap.PAPER_LOG_FLOOR)
+        cell, _estimates(cell.alpha(), cell.draws, _REPEATS, design, dirwrap.PAPER_LOG_FLOOR)
     )
 
 
@@ -146,4 +162,6 @@ def _sobol_variances(cell: Cell) -> dict[str, float]:
         entropy = special.entr(points).sum(axis=1, keepdims=True)
         return tuple(x.mean(axis=2) for x in (points, entropy, wins / wins.sum(1, keepdims=True)))
 
-    return _by_statistic(tuple(zip(*(estimate() for _ in range(_SOBOL_REPEATS)), strict=True)))
+    return _by_statistic(
+        cell, tuple(zip(*(estimate() for _ in range(_SOBOL_REPEATS)), strict=True))
+    )

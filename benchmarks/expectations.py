@@ -1,4 +1,7 @@
-"""What a user's own code gives up: a statistic of their own, and a `jit` without our options."""
+"""The speed of a user's own statistic, and of a user's own `jit` without dirwrap's options.
+
+Target: an entropy written through `dirichlet_expectation` has 70% of the built-in score's speed.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -40,7 +43,7 @@ def _runner(function: Callable, cell: Cell, options: dict | None) -> Callable[[]
 
 
 def own_entropy(cell: Cell) -> Iterator[Record]:
-    """Against the built-in score on the same draws, with the other scores' work dropped."""
+    """Time a user's own entropy against the built-in score, on the same draws."""
 
     def built_in(key: jax.Array, alpha: jax.Array) -> jax.Array:
         scores = dirwrap.dirichlet_scores(key, alpha, cell.draws, implementation="xla")

@@ -1,8 +1,8 @@
-"""Other samplers, each in the idioms that suit it best.
+"""Other libraries' samplers, each written in the ways that suit it best.
 
-All get the cheapest floor, a maximum with the smallest normal float32. Without one they underflow
-to NaN for small α, which costs them nothing here. None has to join or transpose its draws, or
-to share a vote among tied classes.
+The comparison favours them. Their floor is the cheapest possible, a maximum with the smallest
+normal float32. Without a floor they may underflow to NaN at a small α, which is not held against
+them. None has to join or transpose its draws, or to share a vote among tied classes.
 """
 
 import functools
@@ -130,7 +130,7 @@ def _numpy(cell: Cell, on_gpu: bool) -> Runs:
         found["beta"] = _in_blocks(
             cell, lambda x: rng.beta(x[:, :1], x[:, 1:], (len(x), cell.draws))
         )
-    # It cannot floor, but is timed in every cell.
+    # NumPy's own Dirichlet sampler has no floor, but it is timed in the floored cells too.
     return found | {"dirichlet": _by_rows(cell, rng.dirichlet)}
 
 
@@ -147,7 +147,7 @@ def sobol_gammas(alpha: np.ndarray, draws: int, rng: np.random.Generator) -> np.
 
 
 def _scipy(cell: Cell, on_gpu: bool) -> Runs:
-    if not (_has_time_for_slow_peers(cell) or cell.group == "errors"):
+    if not (_has_time_for_slow_peers(cell) or cell.group in ("errors", "curve")):
         return {}
     rng = np.random.default_rng(0)
 
@@ -158,7 +158,7 @@ def _scipy(cell: Cell, on_gpu: bool) -> Runs:
 
 
 def _has_time_for_slow_peers(cell: Cell) -> bool:
-    """On a CPU, those far behind the fastest peer are timed in a few cells only."""
+    """Whether this is one of the few cells in which a CPU times the slowest peers too."""
     return (cell.draws, cell.classes) == (1000, 10) and cell.components < 2e6
 
 
@@ -167,7 +167,7 @@ def _mkl(cell: Cell, on_gpu: bool) -> Runs:
 
     rng = mkl_random.RandomState(0, brng="SFMT19937")
 
-    # Only a single α a call reaches MKL's vector code.
+    # MKL uses its vectorised code only when a call has a single α.
     def gamma(alpha: np.ndarray) -> object:
         drawn = np.array(
             [rng.standard_gamma(one, cell.draws) for one in alpha.ravel().tolist()], np.float32
@@ -276,7 +276,8 @@ def _tfp_dirichlet(cell: Cell, key: jax.Array, alpha: jax.Array) -> Any:
 
 
 def _on_jax(idiom: str, sample: Callable, cell: Cell, on_gpu: bool) -> Runs:
-    if not (on_gpu or _has_time_for_slow_peers(cell)):
+    is_plotted = cell.group == "curve" and sample is _jax_dirichlet
+    if not (on_gpu or is_plotted or _has_time_for_slow_peers(cell)):
         return {}
     key, alpha = jax.random.key(0), jnp.asarray(cell.alpha())
     compiled = _compile_jax(sample, cell._replace(regime="", floored=False, group=""))

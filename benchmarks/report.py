@@ -1,4 +1,4 @@
-"""Tables and plots of the records."""
+"""Print tables of the records."""
 
 import os
 import platform
@@ -7,9 +7,9 @@ from pathlib import Path
 
 import jax
 import pandas as pd
-from matplotlib.figure import Figure
 from scipy import stats
 
+from benchmarks import plots
 from benchmarks.timing import Record
 
 _RATIOS = {
@@ -49,21 +49,24 @@ def show(suite: str, records: list[Record], out: Path) -> None:
         _print(pd.DataFrame(records))
 
 
+def _parts(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {name: part.dropna(axis=1) for name, part in frame.groupby("part")}
+
+
 def _show_accuracy(frame: pd.DataFrame, out: Path) -> None:
-    ranges = pd.cut(frame["alpha"], [0, 0.45, 1, 100, 1e4, 1e6])
-    worst = frame.pivot_table("cdf_error", ranges, "dtype", "max", observed=True)
+    parts = _parts(frame)
+    ranges = pd.cut(parts["dtypes"]["alpha"], [0, 0.45, 100, 1e4, 1e6])
+    worst = parts["dtypes"].pivot_table("cdf_error", ranges, "dtype", "max", observed=True)
     _print(worst.reset_index())
-    axes = Figure(figsize=(7, 3.4), layout="constrained").subplots()
-    for dtype, curve in frame.groupby("dtype", sort=False):
-        axes.loglog(curve["alpha"], curve["cdf_error"], label=dtype)
-    axes.set(xlabel="α", ylabel="largest error in the CDF of a gamma variate")
-    axes.grid(alpha=0.3)
-    axes.figure.legend(loc="outside right center", frameon=False)
-    axes.figure.savefig(out / "accuracy.png", dpi=110)
+    print("\nThe largest errors of the quantile's polynomial")
+    fit = parts["quantile"][["shape", "cdf_error", "tail_error", "slope_error"]]
+    _print(fit.abs().groupby("shape").max().reset_index())
+    plots.accuracy(parts["dtypes"], out / "accuracy.png")
+    plots.quantiles(parts["quantile"], out / "quantile.png")
 
 
 def _show_errors(frame: pd.DataFrame, out: Path) -> None:
-    parts = {name: part.dropna(axis=1) for name, part in frame.groupby("part")}
+    parts = _parts(frame)
     grid = parts["grid"]
     _print(grid.drop(columns="part"))
     lattice = grid[grid["sampler"] == "lattice"]
@@ -81,29 +84,7 @@ def _show_errors(frame: pd.DataFrame, out: Path) -> None:
     _print(summary.agg(**_RATIOS).reset_index())
     print("\nThe lattice's hardest rows")
     _print(parts["hardest"].drop(columns="part"))
-    _plot_errors(parts["curve"], out / "errors.png")
-
-
-def _plot_errors(curves: pd.DataFrame, path: Path) -> None:
-    labels = {
-        "lattice": "dirwrap, lattice",
-        "independent": "dirwrap, independent",
-        "fastest peer": "fastest independent peer",
-        "scipy sobol": "SciPy, Sobol points",
-    }
-    figure = Figure(figsize=(8.6, 3.4), layout="constrained")
-    regimes = curves.groupby("regime", sort=False)
-    for axes, (regime, part) in zip(
-        figure.subplots(1, len(regimes), squeeze=False)[0], regimes, strict=True
-    ):
-        for name, curve in part.groupby("sampler", sort=False):
-            axes.loglog(curve["seconds_a_row"], curve["variance"] ** 0.5, "o-", label=labels[name])
-        axes.set(title=f"A {regime}'s α", xlabel="seconds a row")
-        axes.grid(alpha=0.3)
-    figure.axes[0].set_ylabel("error of the mean (root mean square)")
-    legend = figure.axes[0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside lower center", ncols=len(labels), frameon=False)
-    figure.savefig(path, dpi=110)
+    plots.errors(parts["curve"], out / "errors.png")
 
 
 def _show_sampler(records: list[Record], out: Path) -> None:
@@ -134,14 +115,7 @@ def _show_sampler(records: list[Record], out: Path) -> None:
             of_bits=("of_bits", stats.gmean),
         ).reset_index()
     )
-    axes = Figure(figsize=(7, 1 + 0.3 * len(groups)), layout="constrained").subplots()
-    for name, group in groups:
-        axes.scatter(group["ratio"], [", ".join(name)] * len(group), alpha=0.5, color="C0")
-    axes.axvline(1, color="grey")
-    axes.set(xscale="log", xlabel="speed over that of the cell's fastest peer")
-    axes.xaxis.set_major_formatter("{x:g}×")
-    axes.invert_yaxis()
-    axes.figure.savefig(out / "sampler.png", dpi=120)
+    plots.ratios(groups, out / "sampler.png")
 
 
 def _print(frame: pd.DataFrame) -> None:

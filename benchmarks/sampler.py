@@ -1,4 +1,10 @@
-"""dirwrap's samplers against their peers, cell by cell."""
+"""The speed of dirwrap's samplers against their peers, cell by cell.
+
+Targets, over the fastest peer on a CPU: 7 times for independent draws and never under 4, 10 for the
+lattice's mean, 4 with one draw for each α, 3 for 100 million stored components, and 50 for many
+classes. The gradient's is 20 times PyTorch. On an H100 they are 5 times on the lattice, 3.5 for
+independent draws, and 250 G components/s for the floored mean.
+"""
 
 import functools
 import math
@@ -44,7 +50,7 @@ def operation(cell: Cell, entrant: Entrant) -> Callable:
 
 @functools.cache
 def _compile(cell: Cell, entrant: Entrant) -> tuple[Any, float]:
-    """With the options that a direct call adds by itself."""
+    """Compile with the options that a direct call uses. Also returns the seconds taken."""
     function = jax.jit(operation(cell, entrant), compiler_options=dirwrap.COMPILER_OPTIONS)
     key, alpha = jax.random.key(0), jax.ShapeDtypeStruct((cell.rows, cell.classes), jnp.float32)
     start = time.perf_counter()
@@ -99,7 +105,7 @@ def check_everyone(name: str, on_gpu: bool) -> list[str]:
 
 
 def ceilings() -> Record:
-    """Components a second if they cost only their 64 random bits, or only their 4 stored bytes."""
+    """The components a second that hashing alone, and writing to new memory alone, would allow."""
     on_cpu = jax.default_backend() == "cpu"
     length, steps = (2**14, 256) if on_cpu else (2**24, 16)
 
@@ -136,7 +142,7 @@ def run(*, quick: bool, scale: float) -> list[Record]:
     has_kernel = on_gpu and float(jax.devices()[0].compute_capability) >= 9
     records = []
     for cell in cells(components=int(scale * (10**8 if on_gpu else 10**6)), quick=quick):
-        # Elsewhere the back end is named, so that a rate is always one of gamma variates.
+        # Only the cell of many classes may use sticks. The others time one variate for every class.
         names = [None] if cell.group == "many classes" else ["mosaic_gpu"] * has_kernel + ["xla"]
         designs = DESIGNS if cell.draws > 1 else ("independent",)
         for record in measure(cell, [Entrant(name, one) for name in names for one in designs]):

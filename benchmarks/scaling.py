@@ -1,4 +1,8 @@
-"""How the samplers use a second core, how much memory they take, and how long they compile."""
+"""How the samplers use a second core, how much memory they take, and how long they compile.
+
+Targets: two cores are 1.7 times as fast as one, a first call takes under 2 s, and a call adds under
+300 MB of memory.
+"""
 
 import resource
 import statistics

@@ -1,4 +1,7 @@
-"""Fair timing on a noisy machine. It imports no numerical library, so a child can pin its cores."""
+"""Fair timing on a noisy machine.
+
+This module imports no numerical library, so that a child process can pin its cores first.
+"""
 
 import importlib
 import math
@@ -27,12 +30,14 @@ def race(
     num_ours: int = 1,
     rehearse_up_to: float = 0,
 ) -> dict[str, float]:
-    """Each run's median time. They take turns, so that a busy spell slows them all.
+    """The median seconds of each run. The runs take turns, so that a busy spell slows them all.
 
-    Ours come first. After `heats` rounds, rivals far behind the best rival sit out the rest.
-    A run known to take at most `rehearse_up_to` seconds is called once before it is timed. It could
-    otherwise pay for the run before, which may still be freeing its memory, or may have let the
-    host fall asleep while a GPU worked.
+    The first `num_ours` runs are dirwrap's, and the rest are its rivals. After `heats` rounds,
+    rivals far behind the best rival are dropped from the remaining rounds.
+
+    A run that is known to take at most `rehearse_up_to` seconds is called once before each timing.
+    It could otherwise pay for the run before it, which may still be freeing memory, or may have let
+    the host go idle while a GPU worked.
     """
     times: dict[str, list[float]] = {name: [] for name in runs}
     ours, rivals = list(runs)[:num_ours], list(runs)[num_ours:]

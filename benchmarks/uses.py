@@ -2,6 +2,8 @@
 
 Everything on JAX runs inside a user's own plain `jax.jit`. dirwrap is timed a second time with
 `COMPILER_OPTIONS`, which the ratios do not use. Every result is checked before it is timed.
+
+Target: 4 times the speed of the fastest peer, in geometric mean.
 """
 
 import functools
