@@ -11,6 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType
 
 import dirwrap
+from tests.compiling import quick_compiling
 from tests.problems import blind_spot
 
 
@@ -27,6 +28,11 @@ def main(processes, index, port):
     if processes > 1:
         address = f"127.0.0.1:{port}"
         jax.distributed.initialize(address, processes, index, coordinator_bind_address=address)
+    with quick_compiling():
+        compare(processes)
+
+
+def compare(processes):
     key = jax.random.key(0)
     x, p, labels = blind_spot(60)
     p, labels = np.float32(p), np.int32(labels)

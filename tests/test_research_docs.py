@@ -20,6 +20,16 @@ def test_the_metrics_page():
     assert areas[0] < areas[1]
 
 
+def test_the_sampler_page():
+    names = run_page("sampler.md")
+    np.testing.assert_array_less(abs(names["mean"] - np.float32([2, 6, 1]) / 9), 1e-4)
+    assert 0 < names["error"].max() < 1e-4
+
+
+def test_the_derivation_gives_gamma_variates():
+    assert 1e-5 < run_page("derivation.md")["cdf_error"] < 3e-5
+
+
 def test_numpyro_fits_a_sparse_model_with_finite_losses():
     names = run_page("jax.md")
     assert np.isfinite(names["fitted"].losses).all()

@@ -17,6 +17,7 @@ from jax.scipy.special import digamma, entr
 import dirwrap
 from dirwrap import random
 from dirwrap._compat import enable_x64
+from tests.compiling import quick_compiling
 from tests.problems import blind_spot
 
 
@@ -134,17 +135,12 @@ ON_LINUX = sys.platform == "linux"
 DRAWS = 7  # the fewest for which a lattice is used
 
 
-@contextlib.contextmanager
-def quick_compiling():
-    """Skip LLVM's optimisations, which are half of this file's time. XLA still fuses as ever."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    try:
-        yield
-    finally:
-        jax.config.update("jax_disable_most_optimizations", False)
-        # Linux limits a process's memory maps, and each compiled program holds many.
-        if len(Path("/proc/self/maps").read_bytes().splitlines() if ON_LINUX else ()) > 40_000:
-            jax.clear_caches()
+@pytest.fixture(autouse=True)
+def free_memory_maps():
+    """Linux limits a process's memory maps, and each compiled program holds many."""
+    yield
+    if ON_LINUX and len(Path("/proc/self/maps").read_bytes().splitlines()) > 40_000:
+        jax.clear_caches()
 
 
 def assert_close(found, expected, tolerance=2e-4):
@@ -176,7 +172,7 @@ def in_both_modes(call, expected):
     # A key's draws jump at a few values of α, and one side of the difference may cross one.
     sides = [
         (function(jnp.asarray(ALPHAS[0] + step * direction)) - expected[0]) / step
-        for step in (5e-3, -5e-3)
+        for step in (2e-3, -2e-3)
     ]
     slack = 0.02 * np.abs(forward).max() + 2e-4 * np.abs(value).max()
     np.testing.assert_array_less(
@@ -258,5 +254,6 @@ def test_hessian(name, size):
 
         return jax.jit(jax.hessian(mean))(jnp.array([2.0, 3.0]))
 
-    with quick_compiling():
+    # The other functions only wrap these three, which must withstand the optimising compiler.
+    with contextlib.nullcontext() if name in SIZES else quick_compiling():
         assert_close(hessian(lambda alpha: call(KEYS[0], alpha, draws)), hessian(exact), 0.03)

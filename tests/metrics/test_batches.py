@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import dirwrap
+from tests.compiling import quick_compiling
 
 METRICS = {
     **{name: getattr(dirwrap, name) for name in ("aurc", "excess_aurc", "augrc", "error_auroc")},
@@ -30,6 +31,7 @@ def stacked(results):
 
 
 @every_metric
+@quick_compiling()
 def test_batch_axes_and_tracing_change_nothing(rows, metric):
     values, correct, _ = rows
     expected = stacked(metric(one, correct) for one in values)
@@ -78,6 +80,7 @@ def test_traced_rows_repeat_the_point_of_their_tie(rows):
 
 
 @every_metric
+@quick_compiling()
 def test_a_bad_traced_row_spoils_only_its_batch_entry(metric):
     values, correct = np.tile([0.2, 0.4, 0.9], (4, 1)), np.tile([0, 1, 0], (4, 1))
     weights = np.ones((4, 3))

@@ -1,7 +1,12 @@
-"""Statistical assertions on independent values. Tolerances are five standard errors."""
+"""Test inputs, and assertions on independent values. Tolerances are five standard errors."""
 
 import numpy as np
 from scipy import stats
+
+
+def uniform(shape, low=0.0, high=1.0):
+    """Seeded float32 inputs. `jax.random` would compile a program for each shape."""
+    return np.float32(np.random.default_rng(0).uniform(low, high, shape))
 
 
 def assert_mean(values, expected):

@@ -92,6 +92,29 @@ def test_mean_slope_is_trigamma(alpha):
     assert float(mean) == pytest.approx(special.polygamma(1, alpha), rel=2e-4)
 
 
+@pytest.mark.parametrize("alpha", [1e-3, 0.3, 0.45, 2.0, 70.0, 1e4])
+def test_the_written_slope_is_that_of_autodiff(alpha):
+    noise = gamma.noise(*np.random.default_rng(0).integers(2**32, size=(2, 2**10), dtype=np.uint32))
+    alpha = jnp.float32(alpha)
+    _, expected = jax.jvp(
+        lambda a: gamma.evaluate(gamma.coefficients(a, 1.0), noise), (alpha,), (jnp.float32(1),)
+    )
+    slope = gamma.evaluate(gamma.slope_coefficients(alpha), noise)
+    np.testing.assert_allclose(slope, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("alpha", [0.45, 0.6, 1.0, 2.5, 70.0, 1e4])
+def test_each_slope_is_that_of_scipys_quantile(alpha):
+    words = (np.arange(2**10) * 2**21 + 2**20).astype(np.uint32)
+    uniform = (np.float64(bits.signed_uniform(words)) + 1) / 2
+    low, high = (np.log2(special.gammaincinv(alpha * x, uniform)) for x in (1 - 1e-5, 1 + 1e-5))
+    slope = gamma.evaluate(gamma.slope_coefficients(jnp.float32(alpha)), gamma.noise(words, words))
+    error = np.abs(np.float64(slope) * (2e-5 * alpha) / (high - low) - 1)
+    # The polynomial's derivative is least accurate at the end of its range, α = 0.45.
+    assert error.max() < (0.05 if alpha < 1 else 0.01)
+    assert error.mean() < 0.002
+
+
 def test_the_script_reproduces_the_coefficients():
     np.testing.assert_allclose(refit.fit_log2(), coefficients.LOG2, atol=1e-6)
     np.testing.assert_allclose(refit.fit_exp2(), coefficients.EXP2, atol=1e-6)

@@ -1,7 +1,6 @@
 """Seeded comparisons with SciPy. Tolerances are five standard errors."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -96,7 +95,7 @@ def test_a_class_with_one_part_in_a_hundred_million_gets_it(key, fused):
 
 
 def test_zero_concentrations_give_exact_zeros(key):
-    points = dirwrap.sample_dirichlet(key, jnp.array([0.09, 0.085, 0, 0, 0]), DRAWS)
+    points = np.asarray(dirwrap.sample_dirichlet(key, np.array([0.09, 0.085, 0, 0, 0]), DRAWS))
     assert (points[:, 2:] == 0).all()
     assert_mean(points[:, 0], 0.09 / 0.175)
 

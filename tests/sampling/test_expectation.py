@@ -8,6 +8,8 @@ from jax.scipy.special import entr
 from scipy import special
 
 import dirwrap
+from tests.compiling import quick_compiling
+from tests.sampling.checks import uniform
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=2e-4, atol=2e-5)
 
@@ -16,8 +18,8 @@ assert_close = functools.partial(np.testing.assert_allclose, rtol=2e-4, atol=2e-
 @pytest.mark.parametrize("shape", [(3, 701, 3), (4099, 3, 3), (37, 37, 64)])
 def test_values_and_gradients_are_those_of_stored_draws(key, shape):
     rows, num_samples, classes = shape
-    alpha, floor, prices = jax.random.uniform(key, (3, rows, classes), minval=0.1)
-    chosen = jnp.arange(rows) % classes
+    alpha, floor, prices = uniform((3, rows, classes), low=0.1)
+    chosen = np.arange(rows) % classes
 
     def stored(key, function, alpha, num_samples, *, args, log_floor):
         draws = dirwrap.sample_dirichlet(
@@ -43,7 +45,9 @@ def test_values_and_gradients_are_those_of_stored_draws(key, shape):
 
         return jax.grad(loss, (0, 1, 2, 3), has_aux=True)(alpha, -4 * floor[0], prices, floor[1])
 
-    jax.tree.map(assert_close, run(dirwrap.dirichlet_expectation, chosen), run(stored, chosen))
+    with quick_compiling():
+        expected = run(stored, chosen)
+    jax.tree.map(assert_close, run(dirwrap.dirichlet_expectation, chosen), expected)
 
 
 def test_logarithms_do_not_underflow(key):
@@ -57,15 +61,20 @@ def test_an_infinite_slope_at_an_underflowed_draw_spoils_no_derivative(key):
     def own(alpha):
         return dirwrap.dirichlet_expectation(key, lambda x: entr(x).sum(), alpha, 1000)
 
-    built_in = jax.grad(lambda a: dirwrap.dirichlet_scores(key, a, 1000).expected_entropy)(alpha)
-    assert_close(jax.grad(own)(alpha), built_in, rtol=2e-3)
-    assert_close(jax.jvp(own, (alpha,), (alpha,))[1], built_in @ alpha, rtol=2e-3)
+    def built_in(alpha):
+        return dirwrap.dirichlet_scores(key, alpha, 1000).expected_entropy
+
+    expected = jax.jit(jax.grad(built_in))(alpha)
+    assert_close(jax.jit(jax.grad(own))(alpha), expected, rtol=2e-3)
+    forward = jax.jit(lambda alpha: jax.jvp(own, (alpha,), (alpha,))[1])(alpha)
+    assert_close(forward, expected @ alpha, rtol=2e-3)
 
 
 def scratch_bytes(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
+@quick_compiling()
 def test_memory_grows_with_neither_the_draws_nor_the_functions_width(key):
     def gradient(num_samples, alpha, weights):
         def loss(alpha, weights):
@@ -84,6 +93,7 @@ def test_memory_grows_with_neither_the_draws_nor_the_functions_width(key):
     assert few == many < 100e6  # a thousand draws' hidden units take 33 GB
 
 
+@quick_compiling()
 def test_batch_axes_and_an_empty_batch(key):
     for batch in (2, 3), (0, 3):
         alpha, scale = np.ones((*batch, 2)), np.arange(np.prod(batch) * 4.0).reshape(*batch, 4)
@@ -91,6 +101,7 @@ def test_batch_axes_and_an_empty_batch(key):
         assert_close(means, scale)
 
 
+@quick_compiling()
 def test_it_differentiates_inside_shard_map(key):
     mesh = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Auto,), devices=jax.devices()[:1])
 

@@ -6,6 +6,8 @@ from scipy import integrate, stats
 
 import dirwrap
 from dirwrap import PAPER_LOG_FLOOR
+from tests.compiling import quick_compiling
+from tests.sampling.checks import uniform
 
 
 def mean_of_draws(key, alpha, num_samples, log_floor=None):
@@ -19,8 +21,9 @@ def test_second_moment_and_its_derivative(key, differentiate):
         draws = dirwrap.sample_dirichlet(key, beta * jnp.array([0.7, 0.3]), 1_000_000)
         return jnp.sum(draws**2, axis=-1).mean()
 
-    assert moment(1.0) == pytest.approx(0.79, abs=1e-3)
-    assert differentiate(moment)(1.0) == pytest.approx(-0.105, abs=1e-3)
+    slope, value = jax.jit(differentiate(lambda beta: (moment(beta),) * 2, has_aux=True))(1.0)
+    assert value == pytest.approx(0.79, abs=1e-3)
+    assert slope == pytest.approx(-0.105, abs=1e-3)
 
 
 def test_hessian_outside_jit(key):
@@ -70,7 +73,7 @@ def test_reverse_mode_differentiates_either_mode_again(key):
 
 def test_jacobian_of_the_mean_is_analytic(key, fused):
     alpha = np.array([[0.05, 0.1, 0.2], [0.5, 1.0, 2.5], [300.0, 40.0, 900.0]], np.float32)
-    gradient = jax.grad(lambda a: fused.mean(key, a, 2_000_000)[:, 0].sum())(alpha)
+    gradient = jax.jit(jax.grad(lambda a: fused.mean(key, a, 2_000_000)[:, 0].sum()))(alpha)
     total = alpha.sum(axis=-1, keepdims=True)
     np.testing.assert_allclose(gradient, (np.eye(3)[0] - alpha[:, :1] / total) / total, rtol=0.02)
 
@@ -86,27 +89,27 @@ def test_floored_gradient_matches_the_closed_form(key, fused):
         weight = jnp.exp(beta * (PAPER_LOG_FLOOR + jnp.log(spread)))
         return 1 - weight + weight / spread
 
-    sampled, exact = (jax.grad(f, (0, 1))(0.01, 0.0) for f in (top, closed_form))
+    sampled, exact = (jax.jit(jax.grad(f, (0, 1)))(0.01, 0.0) for f in (top, closed_form))
     np.testing.assert_allclose(sampled, exact, rtol=0.03)
 
 
 @pytest.mark.parametrize("shape", [(3, 37, 5), (70, 5, 3), (2, 3, 200)])
 def test_fused_gradient_is_that_of_the_draws(key, fused, shape):
     rows, num_samples, classes = shape
-    alpha, floor, weights = jax.random.uniform(key, (3, rows, classes), minval=0.05)
+    alpha, floor, weights = uniform((3, rows, classes), low=0.05)
 
     def gradient(mean):
         def loss(alpha, floor):
             return jnp.sum(weights * mean(key, alpha, num_samples, log_floor=floor))
 
-        return jax.grad(loss, (0, 1))(alpha, -3 * floor)
+        return jax.jit(jax.grad(loss, (0, 1)))(alpha, -3 * floor)
 
     np.testing.assert_allclose(gradient(fused.mean), gradient(mean_of_draws), atol=2e-5)
 
 
 @pytest.mark.parametrize("stored", [False, True])
 @pytest.mark.parametrize("log_floor", [None, PAPER_LOG_FLOOR])
-@pytest.mark.parametrize("transform", [jax.jit, lambda f: f], ids=["jit", "eager"])
+@pytest.mark.parametrize("transform", [jax.jit, quick_compiling()], ids=["jit", "eager"])
 def test_extreme_concentrations_stay_finite(key, fused, stored, log_floor, transform):
     mean = mean_of_draws if stored else fused.mean
     alpha = jnp.array([[2.5e-37, 2.39, 3.99], [0, 1, 0], [1e-30, 2e-30, 0], [1e6, 1e-20, 1e6]])
@@ -121,5 +124,5 @@ def test_extreme_concentrations_stay_finite(key, fused, stored, log_floor, trans
 
 def test_entropy_has_a_finite_gradient_beside_empty_classes(key, fused):
     alpha = jnp.array([1.0, 3.0, 0.0])
-    gradient = jax.grad(lambda a: fused.scores(key, a, 200_000).entropy)(alpha)
+    gradient = jax.jit(jax.grad(lambda a: fused.scores(key, a, 200_000).entropy))(alpha)
     np.testing.assert_allclose(gradient, np.log(3) * np.array([3, -1, 0]) / 16, atol=3e-3)

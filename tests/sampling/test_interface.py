@@ -14,6 +14,8 @@ import dirwrap
 from dirwrap import PAPER_LOG_FLOOR
 from dirwrap._compat import enable_x64
 from dirwrap.sampling import backends, bits, gamma
+from tests.compiling import quick_compiling
+from tests.sampling.checks import uniform
 
 
 def reference_draws(key, alpha, num_samples, log_floor):
@@ -31,10 +33,12 @@ def reference_draws(key, alpha, num_samples, log_floor):
 )
 def test_tiles_do_not_change_the_stream(key, fused, shape):
     rows, num_samples, classes = shape
-    alpha = jax.random.uniform(key, (rows, classes), minval=0.2, maxval=3)
+    alpha = uniform((rows, classes), low=0.2, high=3)
     # In one piece, the reference takes a GPU's compiler minutes.
     on_host = jax.device_put((key, alpha), jax.devices("cpu")[0])
-    expected = np.float64(jax.jit(reference_draws, static_argnums=2)(*on_host, num_samples, -4.0))
+    with quick_compiling():
+        reference = jax.jit(reference_draws, static_argnums=2)(*on_host, num_samples, -4.0)
+    expected = np.float64(reference)
     draws = dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=-4.0)
     np.testing.assert_allclose(draws, expected, atol=5e-6)
     scores = fused.scores(key, alpha, num_samples, log_floor=-4.0, design="independent")
@@ -44,6 +48,7 @@ def test_tiles_do_not_change_the_stream(key, fused, shape):
 
 
 @pytest.mark.parametrize("batch", [(), (2, 3), (0,)])
+@quick_compiling()
 def test_shapes(key, batch):
     alpha = np.ones((*batch, 4))
     assert dirwrap.sample_dirichlet(key, alpha, 5, log_floor=np.zeros(4)).shape == (5, *batch, 4)
@@ -52,8 +57,9 @@ def test_shapes(key, batch):
 
 
 @pytest.mark.parametrize("sampler", [dirwrap.sample_dirichlet, dirwrap.dirichlet_mean])
+@quick_compiling()
 def test_jit_and_vmap_agree_with_plain_calls(key, sampler):
-    keys, alpha = jax.random.split(key, 3), jax.random.uniform(key, (3, 2, 4)) + 0.1
+    keys, alpha = jax.random.split(key, 3), uniform((3, 2, 4)) + 0.1
 
     def call(key, alpha):
         return sampler(key, alpha, 50)
@@ -62,6 +68,7 @@ def test_jit_and_vmap_agree_with_plain_calls(key, sampler):
     np.testing.assert_allclose(jax.jit(jax.vmap(call))(keys, alpha), expected, atol=1e-5)
 
 
+@quick_compiling()
 def test_a_repeated_shape_is_traced_once(key, monkeypatch):
     chex.clear_trace_counter()
     monkeypatch.setattr(backends, "totals", chex.assert_max_traces(backends.totals, n=1))
@@ -70,6 +77,15 @@ def test_a_repeated_shape_is_traced_once(key, monkeypatch):
         assert mean.sum() == pytest.approx(1)
 
 
+@quick_compiling()
+def test_a_gradient_traces_the_value_once(key, monkeypatch):
+    chex.clear_trace_counter()
+    monkeypatch.setattr(backends, "totals", chex.assert_max_traces(backends.totals, n=2))
+    gradient = jax.grad(lambda alpha: dirwrap.dirichlet_mean(key, alpha, 3)[0])
+    assert jax.eval_shape(gradient, np.ones(17, np.float32)).shape == (17,)
+
+
+@quick_compiling()
 def test_raw_keys_are_accepted():
     raw, typed = (
         dirwrap.sample_beta(make(3), 1.0, 2.0, 8) for make in (jax.random.PRNGKey, jax.random.key)
@@ -77,14 +93,19 @@ def test_raw_keys_are_accepted():
     np.testing.assert_array_equal(raw, typed)
 
 
+@jax.jit
+def top_gradient(key, alpha):
+    return jax.grad(lambda a: dirwrap.dirichlet_mean(key, a, 999, log_floor=-87.0)[0])(alpha)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+@quick_compiling()
 def test_the_dtype_moves_neither_draws_nor_floor(key, dtype):
     alpha = np.array([2.0**-7, 2.0**-9, 0.0], np.float32)
 
     def run(alpha):
         draws = dirwrap.sample_dirichlet(key, alpha, 999, log_floor=PAPER_LOG_FLOOR)
-        top = jax.grad(lambda a: dirwrap.dirichlet_mean(key, a, 999, log_floor=-87.0)[0])(alpha)
-        return draws, np.float32(top)
+        return draws, np.float32(top_gradient(key, alpha))
 
     expected_draws, expected_gradient = run(alpha)
     with enable_x64(dtype == "float64"):
@@ -123,6 +144,7 @@ def test_the_first_call_may_come_inside_jit():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@quick_compiling()
 def test_a_training_loop_may_scan_checkpoint_and_map_over_keys(key, fused):
     keys, alpha = jax.random.split(key, (2, 3)), jnp.array([0.5, 1.0, 2.0])
 
@@ -133,11 +155,12 @@ def test_a_training_loop_may_scan_checkpoint_and_map_over_keys(key, fused):
         step = jax.checkpoint(lambda total, keys: (total + loss(alpha, keys), None))
         return jax.lax.scan(step, 0.0, keys)[0]
 
-    expected = jax.grad(loss)(alpha, keys.ravel())
+    expected = jax.jit(jax.grad(loss))(alpha, keys.ravel())
     np.testing.assert_allclose(jax.jit(jax.grad(scanned))(alpha), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("classes", [3, 128], ids=["gamma variates", "sticks"])
+@quick_compiling()
 def test_a_lattice_works_inside_shard_map(key, classes):
     mesh = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Auto,), devices=jax.devices()[:1])
     alpha = jnp.full((2, classes), 1e-4)
@@ -149,13 +172,14 @@ def test_a_lattice_works_inside_shard_map(key, classes):
     np.testing.assert_allclose(jax.jit(mapped)(alpha), mean(alpha), atol=1e-6)
 
 
+@quick_compiling()
 def test_an_export_for_any_number_of_rows_keeps_the_stream(key):
     def both(alpha):
         mean = dirwrap.dirichlet_expectation(key, jnp.sqrt, alpha, 2, design="independent")
         return dirwrap.sample_dirichlet(key, alpha, 2), mean
 
     rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), jnp.float32)
-    alpha = jax.random.uniform(key, (150, 3)) + 0.5  # more than two blocks
+    alpha = uniform((150, 3)) + 0.5  # more than two blocks
     draws, mean = jax.export.export(jax.jit(both))(rows).call(alpha)
     np.testing.assert_allclose(draws, dirwrap.sample_dirichlet(key, alpha, 2), atol=1e-6)
     np.testing.assert_allclose(mean, np.sqrt(draws).mean(axis=0), atol=1e-6)
@@ -163,11 +187,12 @@ def test_an_export_for_any_number_of_rows_keeps_the_stream(key):
 
 def test_a_concentration_does_not_change_another_rows_draws(key):
     # A tile skips the second uniform unless one of its α is small.
-    large, mixed = jnp.array([[2.0, 0.5], [3.0, 1.0]]), jnp.array([[2.0, 0.5], [3.0, 0.1]])
+    large, mixed = np.float32([[[2.0, 0.5], [3.0, 1.0]], [[2.0, 0.5], [3.0, 0.1]]])
     first, second = (dirwrap.sample_dirichlet(key, alpha, 50)[:, 0] for alpha in (large, mixed))
     np.testing.assert_array_equal(first, second)
 
 
+@quick_compiling()
 def test_arrays_on_the_host_stay_there(key):
     host = jax.devices("cpu")[0]
     mean = dirwrap.dirichlet_mean(*jax.device_put((key, jnp.ones(3)), host), 30)
@@ -175,6 +200,7 @@ def test_arrays_on_the_host_stay_there(key):
     np.testing.assert_allclose(mean, dirwrap.dirichlet_mean(key, jnp.ones(3), 30), atol=1e-5)
 
 
+@quick_compiling()
 def test_vmap_over_many_keys(key, fused):
     keys = jax.random.split(key, 70_001)
     means = jax.vmap(lambda key: fused.mean(key, jnp.ones(2), 3))(keys)

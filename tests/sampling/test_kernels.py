@@ -23,6 +23,8 @@ from dirwrap.sampling.backends import gpu, gpu_plan, kernel, tpu
 from dirwrap.sampling.elementary import PORTABLE
 from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.statistics import Gradient, Point, Scores
+from tests.compiling import quick_compiling
+from tests.sampling.checks import uniform
 
 KERNELS = {"mosaic_gpu": "cuda", "mosaic_tpu": "tpu"}
 
@@ -82,7 +84,7 @@ def name(request, monkeypatch):
 
 def random_request(key, shape, design, *, floored, sloped=False):
     num_samples, num_rows, classes = shape
-    alpha, floor, cotangent = jax.random.uniform(key, (3, num_rows, classes), minval=0.05)
+    alpha, floor, cotangent = uniform((3, num_rows, classes), low=0.05)
     return Request(
         seed=tuple(jax.random.bits(key, (2,))),
         first_row=jnp.uint32(2**31 // classes - 1),  # the counter crosses int32's limit
@@ -122,6 +124,7 @@ def test_kernels_sum_the_same_stream(key, name, summand, shape, design, floored)
         ((5, 3, 1001), 1001, "independent", "point", None),
     ],
 )
+@quick_compiling()
 def test_the_gpu_kernel_stores_the_same_stream(key, name, shape, kept, design, field, stride):
     request = dataclasses.replace(
         random_request(key, shape, design, floored=kept > 1), stride=stride
@@ -134,14 +137,16 @@ def test_the_gpu_kernel_stores_the_same_stream(key, name, shape, kept, design, f
 
 
 @pytest.mark.parametrize("factor", [2, 0xFFFF, 0xD256D193, 2**32 - 1])
+@quick_compiling()
 def test_the_tpu_builds_the_upper_half_of_a_product(key, factor):
     words = np.r_[np.uint32([0, 0xFFFF, 2**32 - 1]), jax.random.bits(key, (1000,))]
     expected = [int(word) * factor >> 32 for word in words]
     np.testing.assert_array_equal(tpu._multiply(jnp.asarray(words), factor)[0], expected)
 
 
+@quick_compiling()
 def test_vmap_and_grad(key, name):
-    keys, alpha = jax.random.split(key, 2), jax.random.uniform(key, (2, 3, 3)) + 0.1
+    keys, alpha = jax.random.split(key, 2), uniform((2, 3, 3)) + 0.1
 
     def values_and_gradients(implementation):
         def entropy(alpha, key):
@@ -156,6 +161,7 @@ def test_vmap_and_grad(key, name):
 
 @pytest.mark.parametrize("name", ["mosaic_gpu"], indirect=True)
 @pytest.mark.parametrize("sizes", [(0, 2), (3, 2), (2, 7)])
+@quick_compiling()
 def test_vmap_may_exceed_the_gpu_grid(key, name, monkeypatch, sizes):
     monkeypatch.setattr(gpu, "_MOST_COPIES", 5)
     keys = jax.random.split(key, sizes)

@@ -12,6 +12,7 @@ from scipy import special, stats
 import dirwrap
 from dirwrap.sampling import lattice
 from dirwrap.sampling.elementary import PORTABLE
+from tests.compiling import quick_compiling
 from tests.sampling.checks import assert_beta, assert_mean, assert_uncorrelated
 
 REPEATS = 20_000
@@ -101,6 +102,7 @@ def test_the_mean_has_far_less_variance(key, fused, alpha, num_samples, gain):
 
 
 @pytest.mark.parametrize("num_points", [7, 20, 210, 1000, 1024, 30_030, 99_991])
+@quick_compiling()
 def test_every_coordinate_visits_every_stratum(key, num_points):
     words = jax.random.bits(key, (2, 40))
     steps = np.asarray(lattice.step(num_points, jnp.arange(40), *words, PORTABLE), np.int64)
@@ -123,10 +125,11 @@ def test_finite_differences_hold_at_round_and_equal_concentrations(key, design):
     mean = functools.partial(dirwrap.dirichlet_mean, key, num_samples=50, design=design)
     direction = jnp.array([1.0, -1.0, 1.0, 1.0, -1.0])
     difference = (mean(alpha + 1e-3 * direction) - mean(alpha - 1e-3 * direction)) / 2e-3
-    slope = jax.grad(lambda alpha: mean(alpha)[1])(alpha) @ direction
+    slope = jax.jit(jax.grad(lambda alpha: mean(alpha)[1]))(alpha) @ direction
     assert slope == pytest.approx(float(difference[1]), abs=2e-4)
 
 
+@quick_compiling()
 def test_averages_default_to_the_lattice_and_returned_draws_do_not(key):
     alpha = ALPHA[None]
     draw = functools.partial(dirwrap.sample_dirichlet, key, alpha)

@@ -10,12 +10,14 @@ from scipy import special, stats
 
 from dirwrap import random
 from dirwrap._compat import enable_x64
+from tests.compiling import quick_compiling
 from tests.sampling.checks import assert_beta, assert_mean, assert_uncorrelated
 
 DRAWS = 100_000
 
 
 @pytest.mark.parametrize("name", random.__all__)
+@quick_compiling()
 def test_arguments_shapes_and_dtypes_are_those_of_jax(key, name):
     ours, theirs = getattr(random, name), getattr(jax.random, name.replace("logdir", "dir"))
     own = inspect.signature(ours).parameters
@@ -77,6 +79,7 @@ def test_float64_has_its_own_range_and_sums(key):
     assert_mean(points[:, 0] < 1e-50, stats.beta.cdf(1e-50, 0.05, 0.2))
 
 
+@quick_compiling()
 def test_broadcasting_a_parameter_changes_no_draw(key):
     alpha, shape = np.float32([[0.2, 1, 5], [3, 0.1, 1]]), (37, 2)
     whole = random.dirichlet(key, np.broadcast_to(alpha, (*shape, 3)))

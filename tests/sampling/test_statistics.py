@@ -11,6 +11,8 @@ import dirwrap
 from dirwrap.sampling import api
 from dirwrap.sampling.simplex import softmax_derivative
 from dirwrap.sampling.statistics import Statistic
+from tests.compiling import quick_compiling
+from tests.sampling.checks import uniform
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Cube(Statistic):
 
 
 def test_a_new_statistic_has_its_own_gradient(key, implementation):
-    alpha, floor, weights = jax.random.uniform(key, (3, 5, 4), minval=0.2)
+    alpha, floor, weights = uniform((3, 5, 4), low=0.2)
 
     def fused(alpha, floor):
         options = {"log_floor": floor, "implementation": implementation}
@@ -35,12 +37,13 @@ def test_a_new_statistic_has_its_own_gradient(key, implementation):
         draws = dirwrap.sample_dirichlet(key, alpha, 50, log_floor=floor, design="lattice")
         return (weights * (draws**3).mean(axis=0)).sum()
 
-    ours, expected = (
-        jax.jit(jax.value_and_grad(f, (0, 1)))(alpha, -3 * floor) for f in (fused, stored)
-    )
+    ours = jax.jit(jax.value_and_grad(fused, (0, 1)))(alpha, -3 * floor)
+    with quick_compiling():
+        expected = jax.jit(jax.value_and_grad(stored, (0, 1)))(alpha, -3 * floor)
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=2e-5), ours, expected)
 
 
+@quick_compiling()
 def test_sticks_leave_a_statistic_that_they_cannot_give_to_gamma_draws(key):
     sticks, xla = (
         api.average(Cube(), key, np.full(3, 0.1), 5, implementation=name)

@@ -7,6 +7,7 @@ from scipy import stats
 
 import dirwrap
 from dirwrap import PAPER_LOG_FLOOR
+from tests.compiling import quick_compiling
 from tests.sampling.checks import assert_mean
 
 scores = functools.partial(dirwrap.dirichlet_scores, implementation="sticks")
@@ -56,11 +57,12 @@ def test_an_invalid_or_too_concentrated_row_is_nan_alone(key):
 def test_the_gradient_is_that_of_gamma_draws(key):
     def gradient(implementation):
         mean = functools.partial(dirwrap.dirichlet_mean, implementation=implementation)
-        return jax.grad(lambda alpha: mean(key, alpha, 100)[0])(P)
+        return jax.jit(jax.grad(lambda alpha: mean(key, alpha, 100)[0]))(P)
 
     np.testing.assert_array_equal(gradient("sticks"), gradient("xla"))
 
 
+@quick_compiling()
 def test_sticks_are_automatic_where_they_are_valid_and_faster(key):
     host = jax.devices("cpu")[0]
     # Fast; valid but slow; and valid for one row only.

@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,17 @@ from tests.problems import blind_spot
 FLOOR = dirwrap.PAPER_LOG_FLOOR
 
 
+def values_and_slopes(loss, beta):
+    """Each row's loss and its derivative in that row's β, from one compiled program."""
+
+    def total(beta):
+        losses = loss(beta)
+        return losses.sum(), losses
+
+    slopes, values = jax.jit(jax.grad(total, has_aux=True))(beta)
+    return values, slopes
+
+
 @pytest.mark.parametrize("learned", [False, True])
 @pytest.mark.parametrize("classes", [2, 30])
 def test_closed_form_matches_the_draws(key, classes, learned):
@@ -20,13 +33,13 @@ def test_closed_form_matches_the_draws(key, classes, learned):
     p, q = rng.dirichlet(np.full(classes, 0.5), (2, len(beta))).astype(np.float32)
     floor = FLOOR + learned * np.log(classes * q)
     drawn = dirwrap.dirichlet_scores(key, beta[:, None] * p, 100_000, log_floor=floor)
-    mean, votes = closed_form(beta, p, floor)
+    mean, votes = jax.jit(closed_form)(beta, p, floor)
     np.testing.assert_allclose(mean, drawn.mean, atol=0.01)
     np.testing.assert_allclose(1 - votes.max(axis=1), drawn.variation_ratio, atol=0.03)
 
 
 def test_closed_form_with_a_thousand_classes():
-    mean, _ = closed_form(jnp.array([0.0115]), jnp.eye(1000)[:1], jnp.float32(FLOOR))
+    mean, _ = jax.jit(closed_form)(jnp.array([0.0115]), np.eye(1, 1000), jnp.float32(FLOOR))
     assert mean[0, 0] == pytest.approx(0.60, abs=0.01)
 
 
@@ -53,7 +66,7 @@ def test_loss_and_gradient_agree_between_draws_and_closed_form(key):
         def loss(beta):
             return dirwrap.wrapper_loss(key, beta, p, jnp.array([1, 1, 0]), num_samples=num_samples)
 
-        return loss(beta), jax.grad(lambda beta: loss(beta).sum())(beta)
+        return values_and_slopes(loss, beta)
 
     (drawn, drawn_slope), (closed, closed_slope) = run(500_000), run(None)
     np.testing.assert_allclose(drawn, closed, atol=0.02)
@@ -68,8 +81,8 @@ def test_few_draws_find_a_floor_that_is_rarely_reached(key):
         return dirwrap.wrapper_loss(key, beta, p, jnp.ones(50, int), num_samples=num_samples)
 
     for num_samples, tolerance in (1000, 0.01), (20, 0.03):
-        np.testing.assert_allclose(loss(beta, num_samples), 9.3, rtol=tolerance)
-        slope = jax.grad(lambda beta, m=num_samples: loss(beta, m).sum())(beta)
+        value, slope = values_and_slopes(functools.partial(loss, num_samples=num_samples), beta)
+        np.testing.assert_allclose(value, 9.3, rtol=tolerance)
         np.testing.assert_allclose(slope, -FLOOR - np.log(2), rtol=10 * tolerance)
 
 
@@ -84,7 +97,7 @@ def test_twenty_draws_do_not_inflate_the_loss_of_confident_mistakes(key):
 @pytest.mark.parametrize("log_floor", [FLOOR, [-30.0, -np.inf, -28.0], -3.0, -np.inf])
 def test_loss_is_that_of_plain_draws_at_any_floor(key, log_floor):
     beta, p = jnp.array([1e-3, 0.02, 0.1, 2.0]), jnp.tile(jnp.array([0.9, 0.09, 0.01]), (4, 1))
-    floor = jnp.broadcast_to(jnp.array(log_floor), 3)
+    floor = np.broadcast_to(np.float32(log_floor), 3)
     mean = dirwrap.dirichlet_mean(key, beta[:, None] * p, 4_000_000, log_floor=floor)
     options = {"log_floor": floor, "num_samples": 20_000, "penalty": 0.0}
     loss = dirwrap.wrapper_loss(key, beta, p, jnp.full(4, 2), **options)
@@ -122,8 +135,8 @@ def test_loss_trains_a_users_own_encoder(key):
 
     params = encoder.init(key, x)
     state = optimiser.init(params)
-    for step_key in jax.random.split(key, 60):
-        params, state = step(step_key, params, state)
+    for index in range(60):
+        params, state = step(jax.random.fold_in(key, index), params, state)
     assert dirwrap.error_auroc(-beta(params), p.argmax(axis=1) == labels) > 0.8
 
 
@@ -137,3 +150,32 @@ def test_a_soft_label_mixes_the_losses_of_hard_ones(key):
     np.testing.assert_allclose(
         loss(soft[None]), [soft[0] @ loss(np.arange(3)[None]), np.nan, np.nan], rtol=1e-6
     )
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_an_outliers_missing_label_reaches_neither_loss_nor_gradient(key, soft):
+    p, usual = np.float32([[0.7, 0.3], [0.7, 0.3]]), np.array([True, False])
+    labels = np.float32([[0, 1], [np.nan, np.nan]]) if soft else np.array([1, -1])
+
+    def by_hand(beta):
+        mean, _ = closed_form(beta, p, jnp.float32(FLOOR))
+        return -jnp.log(mean[0, 1]) - jnp.log(2 * mean[1]).mean() + 0.01 * beta.sum()
+
+    def loss(beta):
+        options = {"in_distribution": usual, "num_samples": None}
+        return dirwrap.wrapper_loss(key, beta, p, labels, **options).sum()
+
+    ours, expected = (
+        np.hstack(jax.jit(jax.value_and_grad(f))(np.float32([0.01, 0.02]))) for f in (loss, by_hand)
+    )
+    np.testing.assert_allclose(ours, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_the_closed_form_stores_no_array_of_rows_and_classes(key, soft):
+    # Such an array outgrows the cache, and then ten times the rows take far over ten times as long.
+    rows = jax.ShapeDtypeStruct((100_000,), jnp.float32)
+    p = jax.ShapeDtypeStruct((100_000, 10), jnp.float32)
+    loss = jax.jit(functools.partial(dirwrap.wrapper_loss, num_samples=None))
+    compiled = loss.lower(key, rows, p, p if soft else rows).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * p.size
