@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 _BLUE, _LIGHT_BLUE, _GREY, _ORANGE, _GREEN = "#0b4f9e", "#3f97dc", "#666666", "#d1620a", "#2b8a57"
-# Each sampler's label and colour, and the end of its curve and the offset at which the label goes.
+_RIGHT, _BELOW = (9, 0), (0, -9)  # offsets of a label from the end of its curve, in points
+# Each sampler's label and colour, and where the label goes for a small and for a large α.
 _SAMPLERS = {
-    "lattice": ("dirwrap,\nlattice", _BLUE, -1, (9, 0)),
-    "independent": ("dirwrap,\nindependent", _LIGHT_BLUE, -1, (0, -9)),
-    "fastest peer": ("fastest of NumPy,\nMKL and PyTorch", _GREY, -1, (0, -9)),
-    "jax dirichlet": ("jax.random", _ORANGE, -1, (9, 0)),
-    "scipy sobol": ("SciPy,\nSobol points", _GREEN, -1, (9, 0)),
+    "lattice": ("dirwrap, lattice", _BLUE, (_BELOW, _RIGHT)),
+    "independent": ("dirwrap,\nindependent", _LIGHT_BLUE, (_BELOW, _BELOW)),
+    "fastest peer": ("best of\nNumPy,\nMKL and\nPyTorch", _GREY, (_BELOW, (10, -17))),
+    "jax dirichlet": ("jax.random\n.dirichlet", _ORANGE, (_RIGHT, _RIGHT)),
+    "scipy sobol": ("SciPy,\nSobol points", _GREEN, (_RIGHT, _RIGHT)),
 }
 _REGIMES = {"wrapper": "Small α (summing to 0.001 to 1)", "posterior": "Large α (1 to 1,000)"}
 
@@ -23,17 +24,19 @@ _REGIMES = {"wrapper": "Small α (summing to 0.001 to 1)", "posterior": "Large �
 def errors(curves: pd.DataFrame, path: Path) -> None:
     """Each sampler's error against its time, with one panel for each kind of α."""
     regimes = curves.groupby("regime", sort=False)
-    panels = _panels(len(regimes), size=(12, 4.4))
+    panels = _panels(len(regimes), size=(12.5, 4.5))
     for axes, (regime, part) in zip(panels, regimes, strict=True):
         for name, curve in part.groupby("sampler", sort=False):
-            label, colour, end, offset = _SAMPLERS[name]
+            label, colour, offsets = _SAMPLERS[name]
+            offset = offsets[list(_REGIMES).index(regime)]
             points = curve["seconds_a_row"].to_numpy(), curve["variance"].to_numpy() ** 0.5
             width = 3 if label.startswith("dirwrap") else 1.6
             axes.loglog(*points, "o-", color=colour, linewidth=width, markersize=width + 2.5)
-            _label(axes, label, [x[end] for x in points], offset, color=colour, weight="bold")
+            _label(axes, label, [x[-1] for x in points], offset, color=colour, weight="bold")
         axes.set_title(_REGIMES[regime], loc="left", fontsize=13)
-        axes.set_xlabel("time for one Dirichlet of 10 classes")
-        axes.set_xlim(right=30 * part["seconds_a_row"].max())
+        axes.set_xlabel("time to average the draws of one Dirichlet of 10 classes")
+        axes.set_xlim(right=14 * part["seconds_a_row"].max())
+        axes.set_ylim(bottom=0.6 * part["variance"].min() ** 0.5)
         axes.xaxis.set_major_formatter(EngFormatter("s"))
     panels[0].set_ylabel("error of the estimated mean")
     panels[0].figure.savefig(path, dpi=130)

@@ -15,6 +15,7 @@ from benchmarks.timing import Record
 _RATIOS = {
     "cells": ("ratio", "size"),
     "ratio": ("ratio", stats.gmean),
+    "median": ("ratio", "median"),
     "least": ("ratio", "min"),
     "most": ("ratio", "max"),
     "longest_compile_s": ("compile_s", "max"),
