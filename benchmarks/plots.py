@@ -14,7 +14,7 @@ _RIGHT, _BELOW = (9, 0), (0, -9)  # offsets of a label from the end of its curve
 _SAMPLERS = {
     "lattice": ("dirwrap, lattice", _BLUE, (_BELOW, _RIGHT)),
     "independent": ("dirwrap,\nindependent", _LIGHT_BLUE, (_BELOW, _BELOW)),
-    "fastest peer": ("best of\nNumPy,\nMKL and\nPyTorch", _GREY, (_BELOW, (10, -17))),
+    "fastest peer": ("best of\nNumPy,\nMKL and\nPyTorch", _GREY, (_BELOW, (20, -16))),
     "jax dirichlet": ("jax.random\n.dirichlet", _ORANGE, (_RIGHT, _RIGHT)),
     "scipy sobol": ("SciPy,\nSobol points", _GREEN, (_RIGHT, _RIGHT)),
 }

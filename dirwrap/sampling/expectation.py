@@ -96,7 +96,7 @@ def dirichlet_expectation(
     explicit_axes = traced_mesh(key, alpha, log_floor, args, closed.consts).explicit_axes
     means = _average(
         key,
-        alpha,
+        jnp.asarray(alpha),
         log_floor,
         jax.tree.leaves(args),
         closed.consts,
