@@ -66,8 +66,9 @@ def as_frame(x: np.ndarray, p: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
 
 
 def sampling(rows: int, classes: int) -> Calls:
-    _, p, labels = problem(rows, classes, _FEATURES)
-    alpha, beta = 0.01 + 5 * p, np.full(rows, 0.01, np.float32)
+    """These take JAX arrays, so that the time does not include a copy to the device."""
+    p, labels = map(jnp.asarray, problem(rows, classes, _FEATURES)[1:])
+    alpha, beta = 0.01 + 5 * p, jnp.full(rows, 0.01, jnp.float32)
     loss = call(dirwrap.wrapper_loss, KEY, beta, p, labels)
     return {
         **{
@@ -124,7 +125,9 @@ def rejecting(rows: int, classes: int) -> Calls:
             name: call(getattr(dirwrap, name), *ranking)
             for name in ("rejection_metrics", "aurc", "excess_aurc", "augrc", "error_auroc")
         },
-        "compare_rejectors": call(dirwrap.compare_rejectors, KEY, uncertainty, entropy, correct),
+        "compare_rejectors, 100 resamples": call(
+            dirwrap.compare_rejectors, KEY, uncertainty, entropy, correct, num_samples=100
+        ),
         "ece": call(dirwrap.ece, confidence, correct),
         "confidence_bins": call(dirwrap.confidence_bins, confidence),
         "black_box_scores": call(dirwrap.black_box_scores, p),
