@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from dirwrap._checks import InputError, Values
-from dirwrap._jit import wide_jit
+from dirwrap._jit import jit_full_precision
 from dirwrap._keys import host_generator
 from dirwrap.assessment import forecast, hierarchy, selection
 from dirwrap.assessment.cells import Cells, count_cells
@@ -228,7 +228,7 @@ def read_rule(pool: Pool, target: Target, strategy: Strategy, top: int) -> Rule:
     return Rule(target, strategy, int(top))
 
 
-@wide_jit("rule", "length")
+@jit_full_precision("rule", "length")
 def _pick_classes(
     seed: AnyArray, belief: Belief, available: Array, count: int, rule: Rule, length: int
 ) -> Array:

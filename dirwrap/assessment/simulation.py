@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
-from dirwrap._jit import wide_jit
+from dirwrap._jit import jit_full_precision
 from dirwrap.assessment import forecast, hierarchy, selection
 from dirwrap.assessment.cells import Cells
 from dirwrap.assessment.forecast import Curve
@@ -111,7 +111,7 @@ def simulate_labelling(
     return Simulation(classes[guesses], classes[asked], success.mean(axis=0))
 
 
-@wide_jit("rule", "budget", "num_runs")
+@jit_full_precision("rule", "budget", "num_runs")
 def _simulate(
     key: Array, search: Search, rule: Rule, budget: int, num_runs: int
 ) -> tuple[Array, Array]:

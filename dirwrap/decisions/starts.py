@@ -9,7 +9,7 @@ import numpy as np
 
 from dirwrap._checks import Values
 from dirwrap.decisions.thresholds import cut
-from dirwrap.metrics.rejection import risk_coverage
+from dirwrap.metrics.counting import risk_coverage
 
 # Passing takes a lead of about 1.7 standard errors below max_risk. The rest allows for chance.
 _SAFE_LEAD = 3.0

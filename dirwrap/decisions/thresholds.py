@@ -10,7 +10,7 @@ from scipy import special
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
 from dirwrap.decisions.boundary import loosest_boundary
-from dirwrap.metrics.rejection import risk_coverage
+from dirwrap.metrics.counting import risk_coverage
 
 _FALLBACK_SHARE = 0.1  # the share of delta that tests all thresholds, in case `start` fails
 _RISK_STEPS = 1000

@@ -7,7 +7,6 @@ import numpy as np
 from dirwrap import _checks
 from dirwrap._checks import Values
 from dirwrap.metrics.counting import Counts, count, positions, read_ranking
-from dirwrap.metrics.counting import risk_coverage as risk_coverage
 from dirwrap.metrics.inputs import Rows, checked, each_entry, library, metric
 
 
