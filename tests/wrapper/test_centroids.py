@@ -23,13 +23,23 @@ def test_rows_and_folds_are_left_out_exactly():
     def left_out(row):
         kept = (np.arange(14) != row) & ((folds != folds[row]) | (folds < 0))
         known = np.eye(4)[labels] * kept[:, None]
-        weights = memberships * unlabelled.row_weights * (np.arange(40) != row)[:, None]
+        weights = memberships * fitted.row_weights * (np.arange(40) != row)[:, None]
         sums = x.T @ weights + x[:14].T @ known * (known.sum(axis=0) > 1)
         return x[row] @ sums / np.linalg.norm(sums, axis=0)
 
     np.testing.assert_allclose(found, list(map(left_out, range(14))), atol=1e-4)
     # The last class has one label, which would be the difference between these two.
-    np.testing.assert_array_equal(fitted.sums[:, 3], unlabelled.sums[:, 3])
+    np.testing.assert_allclose(fitted.sums[:, 3], x.T @ memberships[:, 3] * fitted.row_weights[3])
+
+
+@pytest.mark.parametrize(("error", "least", "most"), [(0, 16, 64.1), (3, 0.9, 2)])
+def test_labels_say_what_the_student_is_worth(error, least, most):
+    rng = np.random.default_rng(0)
+    means, labels = rng.normal(size=(50, 100)) / 3, np.arange(300) % 50
+    x, student = rng.normal(means[labels]), Centroids.of(rng.normal(means, error / 3), np.eye(50))
+    pieces, alone = [(-1, x, labels)], np.full(300, -1)
+    fitted, _ = add_labels(student, pieces, x, np.zeros((300, 50)), labels, alone)
+    assert least < fitted.row_weights[0] < most
 
 
 def siblings(seed):

@@ -9,11 +9,16 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
+from dirwrap.rows.batch import take
 from dirwrap.wrapper.auto.arithmetic import Matrix, Vector, project_without, squared_lengths
 from dirwrap.wrapper.auto.ridge import categories
 
-_STUDENT_WORTH = 2.0  # the student's mean row of a class counts as this many labelled rows
+# How many labelled rows the student's mean row of a class may be worth. Labels choose among these.
+_WORTHS = np.float32([1, 4, 16, 64])
+_SHARPNESSES = np.geomspace(1, 16, 9, dtype=np.float32)  # per standard deviation of a projection
+_TUNING_ENTRIES = 2**17  # rows times classes
 _FEWEST_LABELS = 2  # a class's only labelled row could be read back from its centroid
 
 
@@ -34,7 +39,7 @@ class Centroids(NamedTuple):
     def of(cls, x: np.ndarray, memberships: np.ndarray) -> "Centroids":
         """The centroids before any label, from the student's `[N, C]` soft classes of the rows."""
         totals = memberships.sum(axis=0)
-        row_weights = np.where(totals > 0, _STUDENT_WORTH / totals.clip(1e-9), 0)
+        row_weights = np.where(totals > 0, 1 / totals.clip(1e-9), 0)
         sums = x.T @ memberships * row_weights
         return cls(sums, squared_lengths(sums.T), row_weights)
 
@@ -54,6 +59,9 @@ def add_labels(
 ) -> tuple[Centroids, np.ndarray]:
     """Add all labelled rows, and project a sample of them as if each had been left out.
 
+    The student's mean rows count for less the more the labels disagree with them. Their worth is
+    the posterior mean of its logarithm, where the likelihood is that of the left-out labels.
+
     Args:
         unlabelled: The centroids before any label.
         pieces: All labelled rows, a few at a time, as their fold, features and labels.
@@ -70,19 +78,31 @@ def add_labels(
     def labelled_sums(tally: np.ndarray) -> np.ndarray:
         return tally[1:] * (tally[:1] >= _FEWEST_LABELS)
 
-    def centroids(tally: np.ndarray) -> Centroids:
-        sums = unlabelled.sums + labelled_sums(tally)
-        return unlabelled._replace(sums=sums, squares=squared_lengths(sums.T))
+    def centroids(worth: float, tally: np.ndarray) -> Centroids:
+        sums = worth * unlabelled.sums + labelled_sums(tally)
+        return Centroids(sums, squared_lengths(sums.T), worth * unlabelled.row_weights)
 
-    fitted = centroids(total)
-    left_out = fitted(x, memberships)
-    # Leaving out a single row's label changes only the centroid of that label.
-    own = np.arange(len(x)), labels
-    others = labelled_sums(total[:, labels] - np.insert(x, 0, 1, axis=1).T)
-    sums = (unlabelled.sums[:, labels] + others).T
-    sums -= x * (memberships[own] * unlabelled.row_weights[labels])[:, None]
-    left_out[own] = np.einsum("nd,nd->n", x, sums) / np.sqrt(squared_lengths(sums) + 1e-6)
-    for fold in np.unique(folds[folds >= 0]).tolist():
-        rows = folds == fold
-        left_out[rows] = centroids(total - tallies[fold])(x[rows], memberships[rows])
-    return fitted, left_out
+    def left_out(worth: float, size: int) -> np.ndarray:
+        rows, weights, classes, their_folds = take((x, memberships, labels, folds), slice(size))
+        projections = (whole := centroids(worth, total))(rows, weights)
+        # Leaving out a single row's label changes only the centroid of that label.
+        own = np.arange(len(rows)), classes
+        others = labelled_sums(total[:, classes] - np.insert(rows, 0, 1, axis=1).T)
+        sums = (worth * unlabelled.sums[:, classes] + others).T
+        sums -= rows * (weights[own] * whole.row_weights[classes])[:, None]
+        projections[own] = np.einsum("nd,nd->n", rows, sums) / np.sqrt(squared_lengths(sums) + 1e-6)
+        for fold in np.unique(their_folds[their_folds >= 0]).tolist():
+            held = their_folds == fold
+            projections[held] = centroids(worth, total - tallies[fold])(rows[held], weights[held])
+        return projections
+
+    size = _TUNING_ENTRIES // max(memberships.shape[1], 64)
+    fits = [_log_likelihood(left_out(worth, size), labels[:size]) for worth in _WORTHS]
+    worth = np.exp(special.softmax(fits) @ np.log(_WORTHS))
+    return centroids(worth, total), left_out(worth, len(x))
+
+
+def _log_likelihood(projections: np.ndarray, labels: np.ndarray) -> np.float32:
+    """Of the labels under a softmax of the projections, at about the best sharpness."""
+    logits = _SHARPNESSES[:, None, None] * projections / (projections.std() + 1e-9)
+    return special.log_softmax(logits, axis=2)[:, np.arange(len(labels)), labels].sum(axis=1).max()
