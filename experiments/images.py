@@ -18,12 +18,12 @@ def by_class(run: Run, task: Task) -> None:
     figure, axes = figures.grid(1, len(WRAPPERS), height=4)
     for ax, method in zip(axes[0], WRAPPERS, strict=True):
         rows[method] = judge(run, method, task.draw(0), task.test, 0).uncertainty
-        groups = dict(list(rows.groupby("class")[method]))
+        groups = dict(list(rows.groupby("class", observed=True)[method]))
         ax.boxplot(
             groups.values(), tick_labels=groups, orientation="horizontal", flierprops={"ms": 1}
         )
         ax.set(title=f"{task.name}, {method}", xlabel="Uncertainty")
-    run.save_table("images_by_class", rows.groupby("class").mean().reset_index())
+    run.save_table("images_by_class", rows.groupby("class", observed=True).mean().reset_index())
     run.save_figure("images_by_class", figure)
 
 

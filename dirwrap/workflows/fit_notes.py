@@ -24,7 +24,10 @@ def fit_notes(wrapper: Wrapper, reader: Reader, whole: Batch, rows: Labelled) ->
     yield from reader.notes
     yield from unanswered_notes(whole.output, whole.row_numbers)
     if not reader.schema.features and not reader.schema.encoder:
-        yield "there are no features or text, so the wrapper learns from predictions alone."
+        yield (
+            "there are no features or text, so the wrapper learns from predictions alone. Name "
+            "columns to learn from with --features."
+        )
     yield from (f"{doubt}." for doubt in rows.doubts)
     if copies := np.count_nonzero(~is_first(rows.copies.originals)):
         yield f"{copies:,} labelled rows are copies or near copies of others, and count with them."

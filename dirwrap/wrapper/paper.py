@@ -11,7 +11,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from dirwrap._jit import wide_jit
+from dirwrap._jit import jit_full_precision
 from dirwrap._mesh import split_rows, to_host
 from dirwrap.rows.batch import take
 from dirwrap.rows.copies import first_by
@@ -111,7 +111,7 @@ def _epochs(
         yield jax.block_until_ready(model)
 
 
-@wide_jit("num_samples", "penalty")
+@jit_full_precision("num_samples", "penalty")
 def _mean_loss(
     key: Any, model: PaperModel, batch: Examples, num_samples: int | None, penalty: float
 ) -> Array:
@@ -128,14 +128,14 @@ def _mean_loss(
     ).mean()
 
 
-@wide_jit()
+@jit_full_precision()
 def _start(seed: Any, model: PaperModel, x: Array) -> tuple[Array, PaperModel, Any]:
     key, init_key = jax.random.split(jax.random.key(seed))
     params = Network().init(init_key, x)["params"]
     return key, model.replace(params=params), _optimiser().init(params)
 
 
-@wide_jit("num_samples", "penalty")
+@jit_full_precision("num_samples", "penalty")
 def _epoch(
     key: Array,
     model: PaperModel,

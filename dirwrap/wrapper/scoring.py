@@ -11,7 +11,7 @@ from scipy import special
 
 from dirwrap import _chunks
 from dirwrap._checks import InputError, Values
-from dirwrap._jit import outside_trace, wide_jit
+from dirwrap._jit import jit_full_precision, outside_trace
 from dirwrap._mesh import rows_follow, shard_like, split_rows, to_host, using_mesh
 from dirwrap.rows.batch import Batch, from_arrays
 from dirwrap.sampling.api import DirichletScores, dirichlet_scores
@@ -250,19 +250,19 @@ def _with_batch_shape(scores: Scores, batch_shape: tuple[int, ...] | None) -> Sc
     return jax.tree.map(lambda field: field.reshape((*batch_shape, *field.shape[1:])), scores)
 
 
-@wide_jit()
+@jit_full_precision()
 @rows_follow("p")
 def _score(model: Model, x: Array, p: Array, unmapped: Array, predicted: Array) -> Scores:
     x, p, unmapped, predicted = split_rows((x, p, unmapped, predicted))
     return _layer_scores(model, model(x, p, unmapped), predicted)
 
 
-@wide_jit()
+@jit_full_precision()
 def _layer_scores(model: Model, layer: Layer, predicted: Array) -> Scores:
     return _judge(model, layer, predicted, model.summarise(layer))
 
 
-@wide_jit()
+@jit_full_precision()
 @rows_follow("p")
 def _layer(model: Model, x: Array, p: Array, unmapped: Array) -> Layer:
     layer = model(*split_rows((x, p, unmapped)))
@@ -271,7 +271,7 @@ def _layer(model: Model, x: Array, p: Array, unmapped: Array) -> Layer:
     return layer._replace(log_floor=jnp.broadcast_to(layer.log_floor, p.shape))
 
 
-@wide_jit("num_samples", "design")
+@jit_full_precision("num_samples", "design")
 @rows_follow("predicted")
 def _sample(
     key: Array, model: Model, layer: Layer, predicted: Array, num_samples: int, design: Design

@@ -11,7 +11,7 @@ import scipy  # its submodules load on first use, so scoring never imports the o
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from dirwrap._jit import wide_jit
+from dirwrap._jit import jit_full_precision
 from dirwrap._mesh import to_host
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ def most_probable(losses: Callable[..., Array], start: T, lowest: T, shared: Any
     return jax.tree.unflatten(structure, map(np.reshape, parts, map(np.shape, leaves)))
 
 
-@wide_jit("losses")
+@jit_full_precision("losses")
 def _gradient(
     flat: Any, like: Any, shared: Any, rows: Any, real: Array, *, losses: Callable[..., Array]
 ) -> tuple[Array, Array]:
