@@ -1,4 +1,4 @@
-"""The parts of JAX that have moved between 0.7.2, which Google Colab ships, and today's releases.
+"""The parts of JAX that have moved between the oldest supported release and the newest.
 
 Each name here is today's, with a fallback to where an older release kept the same thing.
 """

@@ -62,6 +62,3 @@ def jit_full_precision(*static_argnames: str) -> Callable[[Callable[P, R]], Call
         return call
 
     return decorate
-
-
-wide_jit = jit_full_precision

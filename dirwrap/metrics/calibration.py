@@ -6,7 +6,7 @@ import numpy as np
 
 from dirwrap import _checks
 from dirwrap._checks import InputError, Values
-from dirwrap.metrics.inputs import checked, each_entry, library, metric, read_rows
+from dirwrap.metrics.inputs import checked, checked_rows, each_entry, library, metric
 
 
 def confidence_bins(confidence: Values, *, num_bins: int = 10) -> Values:
@@ -58,7 +58,7 @@ def ece(
         0.475
     """
     confidence = checked(_checks.fractions, "confidence", confidence)
-    xp, confidence, correct, weights = read_rows("confidence", confidence, correct, weights)
+    xp, confidence, correct, weights = checked_rows("confidence", confidence, correct, weights)
     bins, gaps = _bins(confidence, num_bins), confidence.astype(float) - correct.astype(float)
     if xp is not np:
         gaps = xp.where(_checks.is_fraction(confidence.astype(float)), gaps, np.nan)

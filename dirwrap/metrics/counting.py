@@ -11,7 +11,7 @@ import numpy as np
 
 from dirwrap import _checks
 from dirwrap._checks import Values
-from dirwrap.metrics.inputs import Rows, checked, read_rows
+from dirwrap.metrics.inputs import Rows, checked, checked_rows
 
 
 class RiskCoverage(NamedTuple):
@@ -38,13 +38,13 @@ def read_ranking(uncertainty: Values, correct: Values, weights: Values | None) -
     def check(name: str, values: Values, *, ndim: None) -> np.ndarray:
         return _checks.numbers(name, values, ndim=ndim, infinite=True)
 
-    return read_rows("uncertainty", checked(check, "uncertainty", uncertainty), correct, weights)
+    return checked_rows("uncertainty", checked(check, "uncertainty", uncertainty), correct, weights)
 
 
 def risk_coverage(uncertainty: Values, correct: Values) -> RiskCoverage:
     """Check `[N]` rows that are not traced, and count them at each distinct uncertainty."""
     uncertainty = _checks.numbers("uncertainty", uncertainty, ndim=1, infinite=True)
-    rows = read_rows("uncertainty", uncertainty, _checks.flags("correct", correct), None)
+    rows = checked_rows("uncertainty", uncertainty, _checks.flags("correct", correct), None)
     return _count_distinct(rows)
 
 

@@ -59,7 +59,7 @@ def checked(check: Callable[..., np.ndarray], name: str, values: Values) -> Valu
     return values if library(values) is jnp else check(name, values, ndim=None)
 
 
-def read_rows(name: str, values: Values, correct: Values, weights: Values | None) -> Rows:
+def checked_rows(name: str, values: Values, correct: Values, weights: Values | None) -> Rows:
     """Check `correct` and `weights`, and give all three arrays the same rank and library.
 
     `values` have already been `checked`, and errors call them `name`.

@@ -14,7 +14,7 @@ from dirwrap._mesh import rows_follow
 from dirwrap.sampling import backends, derivatives
 from dirwrap.sampling.backends import Implementation, StoringImplementation
 from dirwrap.sampling.request import Design, Request, as_request, result_dtype
-from dirwrap.sampling.statistics import Point, Scores, Statistic, Terms
+from dirwrap.sampling.statistics import Point, ScoreTerms, Statistic, Terms
 
 F = TypeVar("F", bound=Callable)
 
@@ -61,7 +61,7 @@ def sample_dirichlet(
     """Draw from the Dirichlet distribution, with an optional floor.
 
     A draw is `softmax(max(log G, log_floor))`, where `G_c ~ Gamma(alpha_c)`. The gamma variates are
-    approximate: their CDF is within 5e-5 of the true one. Draws have pathwise derivatives in
+    approximate: their CDF is within 6e-5 of the true one. Draws have pathwise derivatives in
     `alpha` and `log_floor`, in forward and reverse mode. The floor is from Mena et al. (2020).
 
     Args:
@@ -105,7 +105,7 @@ def sample_beta(
 ) -> Array:
     """Draw from Beta(a, b), the first component of Dirichlet(a, b).
 
-    The draws come from approximate gamma variates, whose CDF is within 5e-5 of the true one. They
+    The draws come from approximate gamma variates, whose CDF is within 6e-5 of the true one. They
     have pathwise derivatives in `a` and `b`, in forward and reverse mode.
 
     Args:
@@ -218,7 +218,7 @@ def dirichlet_scores(
         0.69 0.50 0.62 0.08
     """
     mean, entropies, votes = average(
-        Scores(), key, alpha, num_samples, log_floor, design, implementation
+        ScoreTerms(), key, alpha, num_samples, log_floor, design, implementation
     )
     return summarise(mean, votes, entropies.sum(axis=-1))
 

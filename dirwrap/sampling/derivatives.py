@@ -17,7 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 from dirwrap._jit import full_precision
 from dirwrap.sampling import backends, pathwise
 from dirwrap.sampling.backends import Implementation, streaming, xla
-from dirwrap.sampling.backends.streaming import Operands, Piece, Step
+from dirwrap.sampling.backends.streaming import DrawnTile, Operands, Step
 from dirwrap.sampling.linear import linear
 from dirwrap.sampling.request import Parameters, Request
 from dirwrap.sampling.simplex import Field
@@ -77,13 +77,13 @@ def _totals_jvp(
     changes = jax.tree.map(lambda x: jnp.broadcast_to(x, request.shape[1:]), changes)
     in_alpha, in_floor = changes.alpha is not None, changes.log_floor is not None
 
-    def step(piece: Piece, operands: Operands) -> Operands:
-        tile, own = piece.tile, jax.tree.map(piece.tile.arrange, operands.rows)
-        draw = pathwise.follow(tile, piece.draw, own)
+    def step(drawn: DrawnTile, operands: Operands) -> Operands:
+        tile, own = drawn.tile, jax.tree.map(drawn.tile.arrange, operands.rows)
+        draw = pathwise.follow(tile, drawn.draw, own)
         if summand.sloped:
-            draw = draw._replace(slopes=pathwise.slopes(tile, piece.draw, own))
+            draw = draw._replace(slopes=pathwise.slopes(tile, drawn.draw, own))
         terms = summand.terms(tile, draw, own.operands)
-        counted = (tile.restore(jnp.where(piece.counted, term, 0)) for term in terms)
+        counted = (tile.restore(jnp.where(drawn.counted, term, 0)) for term in terms)
         return Operands(tuple(term.sum(axis=0) for term in counted))
 
     def backward(fixed: tuple[Request, Operands], cotangents: Operands) -> Operands:
@@ -139,10 +139,10 @@ def _tangent(
     """The change in `sums`. `changes` has `None` in place of each operand that stays fixed."""
     is_moving = jax.tree.map(lambda _, change: change is not None, operands, changes)
 
-    def of_moving(piece: Piece, operands: Operands) -> tuple[Callable, Operands]:
+    def of_moving(drawn: DrawnTile, operands: Operands) -> tuple[Callable, Operands]:
         def function(moving: Operands) -> Operands:
             merged = jax.tree.map(lambda old, new: old if new is None else new, operands, moving)
-            return step.function(piece, merged)
+            return step.function(drawn, merged)
 
         return function, jax.tree.map(lambda x, moves: x if moves else None, operands, is_moving)
 
@@ -153,9 +153,9 @@ def _tangent(
         return jax.vjp(function, moving)[1](cotangents)[0]
 
     def add_up(derive: Callable, fixed: tuple[Request, Operands], vectors: Operands) -> Operands:
-        def derived(piece: Piece, pairs: Operands) -> Operands:
+        def derived(drawn: DrawnTile, pairs: Operands) -> Operands:
             operands, vectors = map(Operands._make, zip(*pairs, strict=True))
-            return derive(*of_moving(piece, operands), vectors)
+            return derive(*of_moving(drawn, operands), vectors)
 
         request, operands = fixed
         pairs = Operands._make(zip(operands, vectors, strict=True))

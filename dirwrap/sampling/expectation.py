@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from dirwrap._jit import jit_full_precision
 from dirwrap._mesh import rows_follow, traced_mesh
 from dirwrap.sampling import derivatives, pathwise, traced
-from dirwrap.sampling.backends.streaming import Operands, Piece, Step
+from dirwrap.sampling.backends.streaming import DrawnTile, Operands, Step
 from dirwrap.sampling.backends.xla_tile import XlaTile
 from dirwrap.sampling.request import Design, as_request, check_classes, result_dtype
 from dirwrap.sampling.tile import DRAWS, ROWS
@@ -130,10 +130,10 @@ class _Integrand:
         specs = tuple(variable.aval.sharding.spec for variable in variables)
         return jax.sharding.explicit_axes(run, axes=self.explicit_axes, in_sharding=specs)(*inputs)
 
-    def add(self, dtype: Any, piece: Piece, operands: Operands) -> Operands:
-        """The sums of the function's results over the piece's draws."""
-        tile, ((parameters, args), constants) = piece.tile, operands
-        draw = pathwise.follow(tile, piece.draw, jax.tree.map(tile.arrange, parameters))
+    def add(self, dtype: Any, drawn: DrawnTile, operands: Operands) -> Operands:
+        """The sums of the function's results over the tile's draws."""
+        tile, ((parameters, args), constants) = drawn.tile, operands
+        draw = pathwise.follow(tile, drawn.draw, jax.tree.map(tile.arrange, parameters))
         points = draw.log_point if self.log_space else draw.point
 
         def one(point: Array, counted: Array, args: list[Array]) -> list[Array]:
@@ -149,7 +149,7 @@ class _Integrand:
             results = jax.vmap(one, (draw_axis, draw_axis, None))(points, counted, args)
             return [x.sum(axis=0) for x in results]
 
-        return Operands(jax.vmap(row, (row_axis, row_axis, 0))(points, piece.counted, args))
+        return Operands(jax.vmap(row, (row_axis, row_axis, 0))(points, drawn.counted, args))
 
 
 @jit_full_precision("integrand", "num_samples", "design")

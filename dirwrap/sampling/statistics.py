@@ -37,7 +37,7 @@ class Summand(abc.ABC):
 
     @property
     def from_scores(self) -> Callable[[Array, Array, Array], Terms] | None:
-        """A function from the three sums of `Scores` to this summand's sums, if there is one.
+        """A function from the three sums of `ScoreTerms` to this summand's sums, if there is one.
 
         The stick-breaking back end computes those three sums without forming any draw, so it can
         serve only summands that have such a function.
@@ -102,7 +102,7 @@ class Point(Statistic):
 
 
 @dataclasses.dataclass(frozen=True)
-class Scores(Statistic):
+class ScoreTerms(Statistic):
     """Three terms: the draw, `-draw·log(draw)`, and its vote, which tied largest classes share."""
 
     num_terms = 3

@@ -22,7 +22,7 @@ from dirwrap.sampling import backends
 from dirwrap.sampling.backends import gpu, gpu_plan, kernel, tpu
 from dirwrap.sampling.elementary import PORTABLE
 from dirwrap.sampling.request import Parameters, Request
-from dirwrap.sampling.statistics import Gradient, Point, Scores
+from dirwrap.sampling.statistics import Gradient, Point, ScoreTerms
 from tests.compiling import quick_compiling
 from tests.sampling.checks import uniform
 
@@ -98,9 +98,9 @@ def random_request(key, shape, design, *, floored, sloped=False):
     ("summand", "shape", "design", "floored"),
     [
         (Point(), (1, 301, 3), "independent", False),
-        (Scores(), (70_001, 2, 2), "lattice", True),
-        (Scores(), (21, 5, 1001), "lattice", False),
-        (Gradient(Scores(), in_floor=True), (36, 131, 11), "lattice", True),
+        (ScoreTerms(), (70_001, 2, 2), "lattice", True),
+        (ScoreTerms(), (21, 5, 1001), "lattice", False),
+        (Gradient(ScoreTerms(), in_floor=True), (36, 131, 11), "lattice", True),
         (Gradient(Point(), in_floor=False), (301, 3, 100), "independent", False),
     ],
 )

@@ -30,7 +30,7 @@ class Operands(NamedTuple):
     shared: Any = ()
 
 
-class Piece(NamedTuple):
+class DrawnTile(NamedTuple):
     """A tile of draws. Draws that only pad the tile repeat real ones, and are not `counted`."""
 
     tile: XlaTile
@@ -39,9 +39,9 @@ class Piece(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The function that gives one piece's contribution to the sums, from its rows' operands."""
+    """The function that gives one tile's contribution to the sums, from its rows' operands."""
 
-    function: Callable[[Piece, Operands], Operands]
+    function: Callable[[DrawnTile, Operands], Operands]
     width: int = 0  # the size of the largest array that it makes for one draw
 
 
@@ -79,15 +79,15 @@ def _add_blocks(
         own, rows = jax.tree.map(lambda x: x[row], (request.parameters.expanded(), operands.rows))
         parts = xla.components(tile, request, row, jax.tree.map(tile.arrange, own), sloped=False)
 
-        def piece(number: Array) -> Operands:
+        def tile_sums(number: Array) -> Operands:
             index = xla.draw_index(tile, jnp.uint32(number) * tile.draws)
             draw = simplex.draw(tile, parts, jnp.minimum(index, num_samples - 1))
             counted = (index < num_samples) & tile.arrange((wanted == row)[:, None])
-            return step.function(Piece(tile, draw, counted), Operands(rows, operands.shared))
+            return step.function(DrawnTile(tile, draw, counted), Operands(rows, operands.shared))
 
-        piece, zeros = traced_once(piece, start)
+        each, zeros = traced_once(tile_sums, start)
         steps = jnp.uint32(ceil_div(num_samples, tile.draws))
-        return lax.fori_loop(jnp.uint32(0), steps, lambda i, sums: _add(sums, piece(i)), zeros())
+        return lax.fori_loop(jnp.uint32(0), steps, lambda i, sums: _add(sums, each(i)), zeros())
 
     def add_block(total: Any, start: Array) -> tuple[Any, Any]:
         rows, shared = block(start)
