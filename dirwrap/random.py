@@ -3,7 +3,7 @@
 They take the same arguments and give the same shapes and dtypes, but a key gives different draws.
 All are differentiable in their parameters to any order, in forward and reverse mode.
 
-The draws are approximate: the CDF of each gamma variate is within 5e-5 of the true one. The
+The draws are approximate: the CDF of each gamma variate is within 6e-5 of the true one. The
 arithmetic is float32 for every dtype, so a float64 result underflows much later but is no more
 precise. A parameter that is negative or NaN gives NaN.
 """
