@@ -1,9 +1,11 @@
 """`method="paper"`: Mena et al.'s network, and the Optax loop that trains it."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from dirwrap._checks import InputError
 from dirwrap._jit import jit_full_precision
 from dirwrap._mesh import split_rows, to_host
 from dirwrap.rows.batch import take
@@ -43,6 +46,17 @@ class Network(nn.Module):
         return nn.sigmoid(nn.Dense(1, kernel_init=nn.initializers.zeros, bias_init=start)(x)[:, 0])
 
 
+def _network() -> Network:
+    # pip allows this pair, and some Colab runtimes have it. Flax would raise an AttributeError.
+    flax_version = tuple(map(int, re.findall(r"\d+", flax.__version__)[:3]))
+    if jax.__version_info__ >= (0, 11) and flax_version < (0, 12, 7):
+        raise InputError(
+            f"Flax {flax.__version__} cannot run a network on jax {jax.__version__}; run "
+            f"pip install 'flax>=0.12.7' jax=={jax.__version__}"
+        )
+    return Network()
+
+
 class PaperModel(Model):
     """`Dirichlet(β·p)` round the black box's output, with a constant floor."""
 
@@ -52,7 +66,7 @@ class PaperModel(Model):
     log_floor: float | None = struct.field(pytree_node=False)
 
     def __call__(self, features: Array, p: Array, unmapped: Array) -> Layer:
-        beta: Any = Network().apply({"params": self.params}, self.scaler(features))
+        beta: Any = _network().apply({"params": self.params}, self.scaler(features))
         return Layer(beta, p, None if self.log_floor is None else jnp.float32(self.log_floor))
 
     def uncertainty(self, error_probability: Array, entropy: Array) -> Array:
@@ -131,7 +145,7 @@ def _mean_loss(
 @jit_full_precision()
 def _start(seed: Any, model: PaperModel, x: Array) -> tuple[Array, PaperModel, Any]:
     key, init_key = jax.random.split(jax.random.key(seed))
-    params = Network().init(init_key, x)["params"]
+    params = _network().init(init_key, x)["params"]
     return key, model.replace(params=params), _optimiser().init(params)
 
 

@@ -313,3 +313,10 @@ def test_sampled_scores_match_the_closed_form_with_many_classes():
         wrapper = dirwrap.fit(KEY, x, p.argmax(axis=1), labels, num_classes=100)
     sampled = dirwrap.sample_scores(KEY, wrapper, x, p, 20_000)
     np.testing.assert_allclose(sampled.mean, dirwrap.score(wrapper, x, p).mean, atol=0.02)
+
+
+def test_a_flax_too_old_for_its_jax_is_named(monkeypatch):
+    monkeypatch.setattr("flax.__version__", "0.11.2")
+    monkeypatch.setattr("jax.__version_info__", (0, 11, 1))
+    with pytest.raises(dirwrap.InputError, match=r"pip install 'flax>=0\.12\.7'"):
+        dirwrap.fit(KEY, *blind_spot(50, features=5), method="paper")
