@@ -26,7 +26,7 @@ from benchmarks.cells import Cell
 from benchmarks.sampler import DESIGNS, Entrant
 from benchmarks.timing import Record
 from dirwrap.sampling import api
-from dirwrap.sampling.statistics import Scores
+from dirwrap.sampling.statistics import ScoreTerms
 
 # Each statistic, and the operation that is timed for it.
 STATISTICS = {"mean": "mean", "expected entropy": "entropy", "votes": "scores"}
@@ -126,7 +126,7 @@ def _estimates(
     """Independent repeats of each statistic, `[repeats, rows, values]`."""
     copies = jnp.broadcast_to(alpha, (repeats, *alpha.shape))
     key = jax.random.key(0)
-    mean, entropy, votes = api.average(Scores(), key, copies, draws, log_floor, design)
+    mean, entropy, votes = api.average(ScoreTerms(), key, copies, draws, log_floor, design)
     return mean, entropy.sum(axis=-1, keepdims=True), votes
 
 
