@@ -37,15 +37,14 @@ def against_confidence(run: Run, task: Task, method: str, count: int | None) -> 
     rankings = [baselines.confidence(task.train, task.test), *verdicts]
     uncertainty = np.stack([verdict.uncertainty for verdict in rankings])
 
-    def ratio(weights: np.ndarray | None) -> float:
-        theirs, *ours = dirwrap.excess_aurc(uncertainty, correct, weights=weights)
-        return max(np.mean(ours), tables.SMALLEST_AREA) / theirs if theirs else np.nan
-
     size, rng = len(correct), np.random.default_rng(0)
-    resamples = rng.multinomial(size, np.full(size, 1 / size), _NUM_RESAMPLES)
-    low, high = np.nanquantile(list(map(ratio, resamples)), [0.025, 0.975])
+    # The first row of weights gives the test rows as they are.
+    weights = np.vstack([np.ones(size), rng.multinomial(size, [1 / size] * size, _NUM_RESAMPLES)])
+    theirs, *ours = dirwrap.excess_aurc(uncertainty[:, None], correct, weights=weights)
+    ratios = np.mean(ours, axis=0).clip(tables.SMALLEST_AREA) / np.where(theirs > 0, theirs, np.nan)
+    low, high = np.nanquantile(ratios[1:], [0.025, 0.975])
     ece = np.mean([tables.measure(verdict, task.test)["ece"] for verdict in verdicts])
-    return {"ratio": ratio(None), "low": low, "high": high, "ece": ece}
+    return {"ratio": ratios[0], "low": low, "high": high, "ece": ece}
 
 
 def methods(task: Task, condition: str, count: int | None) -> tuple[str, ...]:
