@@ -1,7 +1,8 @@
-"""A faster, less optimising compiler for tests of shapes, dtypes and transformations.
+"""A faster, less optimising compiler, which every test file gets unless it is marked `optimised`.
 
-Tests of values, of derivatives and of known compiler faults must see the machine code that users
-get. They use this compiler only for the reference that they compare with.
+The files that test the values and derivatives of compiled functions, or known compiler faults, must
+see the machine code that users get. They use this compiler only for tests of shapes, dtypes and
+transformations, and for a reference to compare with.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import jax
 import pytest
 from jax._src import compiler  # JAX has no public way to set options for nested calls
 
-_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 # XLA's older code generator starts far faster on each loop. Newer releases have dropped it.
 _OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False}
 
@@ -29,7 +30,7 @@ def _options():
 
 @contextlib.contextmanager
 def quick_compiling():
-    """Compile about five times as fast, into code that runs fifty times as slowly.
+    """Compile several times as fast, into code that runs up to fifty times as slowly.
 
     It also decorates a test, as `@quick_compiling()`.
     """

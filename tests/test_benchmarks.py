@@ -6,16 +6,13 @@ import pytest
 
 from benchmarks import accuracy, checks, errors, peers, report, sampler, timing, uses
 from benchmarks.cells import Cell
-from tests.compiling import quick_compiling
 
 
 @pytest.mark.parametrize("operation", checks.OPERATIONS)
-@quick_compiling()
 def test_every_peer_computes_the_same_thing(operation):
     assert {"dirwrap", "jax dirichlet"} <= set(sampler.check_everyone(operation, on_gpu=False))
 
 
-@quick_compiling()
 def test_a_peer_that_computes_something_else_is_caught():
     other = checks.cell("scores")._replace(regime="posterior")
     results = {"careless": peers.runs(other, on_gpu=False)["numpy dirichlet"]()}
@@ -23,7 +20,6 @@ def test_a_peer_that_computes_something_else_is_caught():
         checks.require_right("scores", results)
 
 
-@quick_compiling()
 def test_a_cell_is_measured_and_reported(tmp_path, capsys):
     cell = Cell("draws", 4, 20, 3, group="reference")
     (record,) = sampler.measure(cell, [sampler.Entrant("xla", "independent")])
@@ -33,7 +29,6 @@ def test_a_cell_is_measured_and_reported(tmp_path, capsys):
     assert (tmp_path / "sampler.png").exists()
 
 
-@quick_compiling()
 def test_time_to_an_error_is_against_the_best_peer(tmp_path, capsys):
     records = list(errors.compare(Cell("mean", 4, 32, 3, "posterior", group="errors"), ["mean"]))
     cost = {one["sampler"]: one["variance"] * one["seconds_a_row"] for one in records}
@@ -60,7 +55,6 @@ def test_runs_take_turns_and_only_slow_rivals_sit_out(monkeypatch):
     assert order == [*costs, "ours", "fast", "fast", "slow"]
 
 
-@quick_compiling()
 def test_a_use_is_checked_and_compared_with_the_best_peer():
     record = uses.measure("LDA Gibbs draw", 0.01)
     others = {name: ms for name, ms in record.items() if name.startswith(("jax", "numpy", "torch"))}
@@ -68,7 +62,6 @@ def test_a_use_is_checked_and_compared_with_the_best_peer():
     assert record["ratio"] == min(others.values()) / record["dirwrap"]
 
 
-@quick_compiling()
 def test_the_accuracy_of_each_dtype_is_plotted(tmp_path):
     alpha = np.float32([0.01, 0.3, 2, 1000])
     single, half = (accuracy.cdf_errors(alpha, dtype, 20_000) for dtype in ("float32", "float16"))

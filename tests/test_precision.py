@@ -6,7 +6,6 @@ import numpy as np
 import dirwrap
 from dirwrap.assessment import simulation
 from dirwrap.assessment.pool import read_pool
-from tests.compiling import quick_compiling
 from tests.problems import blind_spot
 
 
@@ -16,7 +15,6 @@ def assert_full_precision(traced):
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
-@quick_compiling()
 def test_scores_under_jit_through_a_class_map(key):
     x, p, labels = blind_spot(60)
     wrapper = dirwrap.fit(key, x, p, labels, class_map=np.arange(p.shape[1]))

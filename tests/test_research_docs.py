@@ -5,6 +5,9 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
+
+pytestmark = pytest.mark.optimised
 
 
 def run_page(name):

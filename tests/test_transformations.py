@@ -20,6 +20,8 @@ from dirwrap._compat import enable_x64
 from tests.compiling import quick_compiling
 from tests.problems import blind_spot
 
+pytestmark = pytest.mark.optimised
+
 
 class Case(NamedTuple):
     """`call(key, alpha, draws)` gives a number for each row of α, whose mean is `exact(alpha)`."""

@@ -7,6 +7,9 @@ from scipy import stats
 import dirwrap
 from dirwrap.assessment.simulation import Simulation
 from experiments import labelling
+from tests.compiling import quick_compiling
+
+pytestmark = pytest.mark.optimised
 
 # One size for all simulations, so that each strategy compiles once.
 SIZE = {"budget": 1200, "num_runs": 50}
@@ -90,6 +93,7 @@ def test_the_experiment_writes_its_tables(tmp_path, folders):
     ("strategy", "target", "answer"),
     [("auto", "most_accurate", [0, 3]), ("thompson", "most_biased", [1, 3])],
 )
+@quick_compiling()
 def test_the_top_two_of_an_exhausted_pool(key, make_pool, strategy, target, answer):
     predicted, confidence, labels = make_pool([0.9, 0.4, 0.2, 0.6], [0.8, 0.9, 0.2, 1.0], rows=10)
     options = {"strategy": strategy, "target": target, "top": 2}

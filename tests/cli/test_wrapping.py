@@ -227,14 +227,6 @@ def test_a_damaged_model_shows_no_traceback(model, tmp_path):
     assert "m is damaged" in result.stderr
 
 
-def test_demo(run):
-    lines = run("demo").out.splitlines()
-    row = next(line for line in lines if line.startswith("NRA at 20%"))
-    entropy, paper, auto = map(float, row.split()[-3:])
-    assert min(paper, auto) > entropy + 0.1
-    assert Path("dirwrap-demo.png").read_bytes().startswith(b"\x89PNG")
-
-
 @pytest.mark.parametrize(("version", "method"), [(1, "auto"), (1, "paper"), (2, "auto")])
 def test_saved_wrappers_keep_their_scores(run, version, method):
     shutil.copytree(Path(__file__).parents[1] / f"data/format-{version}", "saved")

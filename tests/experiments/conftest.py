@@ -2,7 +2,6 @@
 
 import zipfile
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,7 +106,4 @@ def run_script(data, out, monkeypatch):
         script.main(["--data", str(data), "--out", str(out), "--seeds", "2", "--quick"])
         return lambda name, *index: pd.read_csv(out / f"{name}.csv").set_index(list(index))
 
-    # At this size nearly all the time goes to compiling.
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield run
-    jax.config.update("jax_disable_most_optimizations", False)
+    return run

@@ -10,6 +10,8 @@ from sklearn.metrics import roc_auc_score
 import dirwrap
 from tests.compiling import quick_compiling
 
+pytestmark = pytest.mark.optimised
+
 METRICS = {
     **{name: getattr(dirwrap, name) for name in ("aurc", "excess_aurc", "augrc", "error_auroc")},
     "ece": dirwrap.ece,

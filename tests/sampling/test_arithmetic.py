@@ -8,6 +8,8 @@ from scipy import special
 
 from dirwrap.sampling import bits, coefficients, elementary, gamma, refit
 
+pytestmark = pytest.mark.optimised
+
 
 def variate(alpha, first, second):
     """Natural log of the variate, in units of α + 1."""

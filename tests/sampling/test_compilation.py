@@ -12,6 +12,8 @@ from jax.experimental import topologies
 import dirwrap
 from dirwrap.sampling import backends
 
+pytestmark = pytest.mark.optimised
+
 ROWS = 10_000
 
 # From NVIDIA's data sheets. Without the speeds, XLA's cost model refuses to fuse anything.

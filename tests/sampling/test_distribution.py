@@ -9,6 +9,8 @@ import dirwrap
 from dirwrap import PAPER_LOG_FLOOR
 from tests.sampling.checks import assert_beta, assert_mean, assert_uncorrelated
 
+pytestmark = pytest.mark.optimised
+
 DRAWS = 200_000
 ALPHAS = np.array(
     [

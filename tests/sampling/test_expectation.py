@@ -11,6 +11,8 @@ import dirwrap
 from tests.compiling import quick_compiling
 from tests.sampling.checks import uniform
 
+pytestmark = pytest.mark.optimised
+
 assert_close = functools.partial(np.testing.assert_allclose, rtol=2e-4, atol=2e-5)
 
 

@@ -9,6 +9,8 @@ from dirwrap import PAPER_LOG_FLOOR
 from tests.compiling import quick_compiling
 from tests.sampling.checks import uniform
 
+pytestmark = pytest.mark.optimised
+
 
 def mean_of_draws(key, alpha, num_samples, log_floor=None):
     draws = dirwrap.sample_dirichlet(key, alpha, num_samples, log_floor=log_floor, design="lattice")

@@ -17,6 +17,8 @@ from dirwrap.sampling import backends, bits, gamma
 from tests.compiling import quick_compiling
 from tests.sampling.checks import uniform
 
+pytestmark = pytest.mark.optimised
+
 
 def reference_draws(key, alpha, num_samples, log_floor):
     """The documented stream, with no tiles."""

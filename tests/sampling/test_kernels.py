@@ -26,6 +26,8 @@ from dirwrap.sampling.statistics import Gradient, Point, ScoreTerms
 from tests.compiling import quick_compiling
 from tests.sampling.checks import uniform
 
+pytestmark = pytest.mark.optimised
+
 KERNELS = {"mosaic_gpu": "cuda", "mosaic_tpu": "tpu"}
 
 
@@ -106,10 +108,10 @@ def random_request(key, shape, design, *, floored, sloped=False):
 )
 def test_kernels_sum_the_same_stream(key, name, summand, shape, design, floored):
     request = random_request(key, shape, design, floored=floored, sloped=summand.sloped)
-    ours, expected = (
-        np.array(jax.jit(backends.totals, static_argnums=(0, 1))(one, summand, request))
-        for one in (name, "xla")
-    )
+    totals = jax.jit(backends.totals, static_argnums=(0, 1))
+    expected = np.array(totals("xla", summand, request))
+    with quick_compiling():  # on a CPU the kernel is interpreted, which no user does
+        ours = np.array(totals(name, summand, request))
     np.testing.assert_allclose(ours / shape[0], expected / shape[0], rtol=1e-4, atol=2e-6)
 
 

@@ -15,6 +15,8 @@ from dirwrap.sampling.elementary import PORTABLE
 from tests.compiling import quick_compiling
 from tests.sampling.checks import assert_beta, assert_mean, assert_uncorrelated
 
+pytestmark = pytest.mark.optimised
+
 REPEATS = 20_000
 # At 20 draws, four classes get searched generators and the others random ones.
 ALPHA = np.float32([0.3, 7.0, 0.05, 0.5, 1.0, 0.44])

@@ -13,6 +13,8 @@ from dirwrap._compat import enable_x64
 from tests.compiling import quick_compiling
 from tests.sampling.checks import assert_beta, assert_mean, assert_uncorrelated
 
+pytestmark = pytest.mark.optimised
+
 DRAWS = 100_000
 
 

@@ -14,6 +14,8 @@ from dirwrap.sampling.statistics import Statistic
 from tests.compiling import quick_compiling
 from tests.sampling.checks import uniform
 
+pytestmark = pytest.mark.optimised
+
 
 @dataclasses.dataclass(frozen=True)
 class Cube(Statistic):

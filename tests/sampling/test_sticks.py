@@ -10,6 +10,8 @@ from dirwrap import PAPER_LOG_FLOOR
 from tests.compiling import quick_compiling
 from tests.sampling.checks import assert_mean
 
+pytestmark = pytest.mark.optimised
+
 scores = functools.partial(dirwrap.dirichlet_scores, implementation="sticks")
 P = np.float32([0.5, 0.3, 0.15, 0.05, 0.0])
 

@@ -9,6 +9,8 @@ import pytest
 import dirwrap
 from tests.problems import blind_spot, calibrated
 
+pytestmark = pytest.mark.optimised
+
 # One size throughout, since each new shape compiles.
 TRAIN, TEST = blind_spot(500), blind_spot(2000, seed=1)
 KEY = jax.random.key(0)

@@ -11,6 +11,8 @@ import dirwrap
 from dirwrap.wrapper.layer import closed_form
 from tests.problems import blind_spot
 
+pytestmark = pytest.mark.optimised
+
 FLOOR = dirwrap.PAPER_LOG_FLOOR
 
 
