@@ -16,7 +16,7 @@ from dirwrap.wrapper.auto.arithmetic import Matrix, Vector, project_without, squ
 from dirwrap.wrapper.auto.ridge import categories
 
 # How many labelled rows the student's mean row of a class may be worth. Labels choose among these.
-_WORTHS = np.float32([1, 4, 16, 64])
+_WORTHS = np.array([1, 4, 16, 64], np.float32)
 _SHARPNESSES = np.geomspace(1, 16, 9, dtype=np.float32)  # per standard deviation of a projection
 _TUNING_ENTRIES = 2**17  # rows times classes
 _FEWEST_LABELS = 2  # a class's only labelled row could be read back from its centroid
