@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from dirwrap._names import counted
 from dirwrap.cli import arguments, console
 from dirwrap.data.header import listing
 from dirwrap.data.parsing import CHOSEN_BY
@@ -29,10 +30,11 @@ def run(options: Namespace) -> int:
     elif options.target == "accuracy" and choice.labelled:
         print(f"dirwrap assess gives the estimate from the {choice.labelled:,} labels so far.")
     if len(choice.waiting):
+        subject = counted(len(choice.waiting), "row is", "rows are")
         print(
-            f"In {options.output}, {len(choice.waiting):,} rows are marked in the column "
-            f"{CHOSEN_BY} and have no label.\nFill in the column {choice.label} for every one of "
-            "them. Then give that file to any command."
+            f"In {options.output}, {subject} marked in the column {CHOSEN_BY} and not yet "
+            f"labelled.\nFill in the column {choice.label} for every marked row. Then give that "
+            "file to any command."
         )
     elif options.strategy == "uniform":
         print(f"In {options.output}, every row is now in the uniform sample, and has a label.")

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from dirwrap._names import counted
 from dirwrap.cli import arguments, console
 from dirwrap.data.destinations import check_output
 from dirwrap.workflows.scoring import score_table
@@ -22,12 +23,13 @@ def run(options: Namespace) -> int:
     )
     console.note(*result.notes)
     rows, rejected = result.rows, result.rejected
+    scored = f"Scored {counted(rows, 'row', 'rows')}"
     if rejected is not None:
-        print(f"Scored {rows:,} rows, and rejected {rejected:,} ({rejected / rows:.1%}).")
+        print(f"{scored}, and rejected {rejected:,} ({rejected / rows:.1%}).")
     elif result.expected_cost is None and result.set_size is None:
-        print(f"Scored {rows:,} rows. To reject some, fit with --reject, --max-risk or --cost.")
+        print(f"{scored}. To reject some, fit with --reject, --max-risk or --cost.")
     else:
-        print(f"Scored {rows:,} rows.")
+        print(f"{scored}.")
     if result.expected_cost is not None:
         print(f"The cheapest decisions are expected to cost {result.expected_cost:.4g} a row.")
     if result.set_size is not None:
@@ -35,5 +37,5 @@ def run(options: Namespace) -> int:
     features = result.features
     print(f"The features are {features}." if features else "The wrapper uses no features.")
     if result.unanswered:
-        print(f"{result.unanswered:,} rows have no answer among the classes.")
+        print(f"{counted(result.unanswered, 'row has', 'rows have')} no answer among the classes.")
     return 0

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dirwrap._checks import MAX_CLASSES, InputError
+from dirwrap._names import counted
 from dirwrap.data import cells
 from dirwrap.data.fields import Fields
 from dirwrap.data.header import listing
@@ -78,8 +79,9 @@ def check_missing_labels(labels: Counter[str], classes: Sequence[str]) -> None:
     known = set(map(cells.key, classes))
     for name, count in labels.items():
         if cells.key(name) in cells.MISSING | {"-1"} and cells.key(name) not in known:
+            subject = counted(count, "label is", "labels are")
             raise InputError(
-                f"{count:,} labels are {name!r}, which is never predicted; leave unknown labels "
+                f"{subject} {name!r}, which is never predicted; leave unknown labels "
                 f"empty, list all classes with --classes if it is one, or else add --unlabelled "
                 f"{shlex.quote(name)}"
             )

@@ -3,6 +3,7 @@
 import dataclasses
 
 from dirwrap._checks import InputError, Progress
+from dirwrap._names import counted
 from dirwrap.data import extras
 from dirwrap.data.table import TableLike, as_table, open_for, with_schema
 from dirwrap.decisions.certification import Certification, certify_rows
@@ -67,9 +68,11 @@ def certify_table(
     witnesses = find_witnesses(rows, known)
     notes = [f"{doubt}." for doubt in rows.doubts]
     if chosen := (~rows.random).sum():
-        notes.append(f"{chosen:,} rows that were not chosen at random are left out.")
+        subject = counted(chosen, "row that was", "rows that were")
+        notes.append(f"the test leaves out {subject} not chosen at random.")
     if trained := (rows.random & known.trained).sum():
-        notes.append(f"{trained:,} rows that the wrapper was trained on are left out.")
+        subject = counted(trained, "row", "rows")
+        notes.append(f"the test leaves out {subject} that the wrapper was trained on.")
     result = certify_rows(
         with_schema(wrapper, reader),
         rows,

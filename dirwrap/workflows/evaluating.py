@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from dirwrap._checks import Progress
+from dirwrap._names import counted
 from dirwrap.data.table import Origin, TableLike, as_table, open_for
 from dirwrap.decisions.costs import incurred
 from dirwrap.decisions.deciding import Rulings, rule
@@ -289,7 +290,11 @@ def _notes(rows: Labelled, known: Recognition) -> Iterator[str]:
     elif trained := known.trained.sum():
         yield f"the wrapper was trained on {trained:,} of these rows, so it looks better here."
     if related := (known.related & ~known.trained).sum():
-        yield f"{related:,} rows are near copies of training rows, or in the same group as one."
+        subject = counted(
+            related, "row is a near copy of a training row", "rows are near copies of training rows"
+        )
+        yield f"{subject}, or in the same group as one."
     yield from (f"{doubt}." for doubt in rows.doubts)
     if chosen := (~rows.random).sum():
-        yield f"{chosen:,} rows were not chosen at random, so the figures may be biased."
+        subject = counted(chosen, "row was", "rows were")
+        yield f"{subject} not chosen at random, so the figures may be biased."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dirwrap._names import counted
 from dirwrap.data.header import listing
 from dirwrap.data.reader import Reader
 from dirwrap.decisions.samples import may_train
@@ -30,9 +31,15 @@ def fit_notes(wrapper: Wrapper, reader: Reader, whole: Batch, rows: Labelled) ->
         )
     yield from (f"{doubt}." for doubt in rows.doubts)
     if copies := np.count_nonzero(~is_first(rows.copies.originals)):
-        yield f"{copies:,} labelled rows are copies or near copies of others, and count with them."
+        subject = counted(
+            copies,
+            "labelled row is a copy or near copy of another",
+            "labelled rows are copies or near copies of others",
+        )
+        yield f"{subject}. Copies count once."
     if kept := np.count_nonzero(~may_train(rows)):
-        yield f"{kept:,} labelled rows stay out of training, since a uniform sample may need them."
+        subject = counted(kept, "labelled row stays", "labelled rows stay")
+        yield f"{subject} out of training, to keep a uniform sample possible."
     names = np.array(reader.schema.classes, object)
     if not rows.batch.size:
         yield (
@@ -42,8 +49,8 @@ def fit_notes(wrapper: Wrapper, reader: Reader, whole: Batch, rows: Labelled) ->
     elif not wrapper.label_counts.any():
         yield "no label was learned from, so the error probabilities are unchecked."
     elif len(missing := names[~np.isin(np.arange(len(names)), whole.labels)]):
-        named = listing(missing, _NAMED)
-        yield f"{len(missing):,} of the {len(names):,} classes have no label: {named}."
+        named, verb = listing(missing, _NAMED), "has" if len(missing) == 1 else "have"
+        yield f"{len(missing):,} of the {len(names):,} classes {verb} no label: {named}."
     if misspelt := list(_misspellings(names, whole)):
         pairs = ", ".join(f"{label!r} for {answer!r}" for label, answer in misspelt[:_NAMED])
         yield f"check the spelling of these labels, which are never predicted: {pairs}."

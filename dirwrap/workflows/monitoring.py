@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dirwrap._checks import InputError, Progress, Values
+from dirwrap._names import counted
 from dirwrap.data import features
 from dirwrap.data.fields import Fields
 from dirwrap.data.table import Origin, TableLike, as_table, open_for
@@ -339,4 +340,5 @@ def _notes(wrapper: Wrapper, rows: Labelled, independent: float, cause: Cause) -
         yield "the wrapper was fitted without labels, so nothing has checked its estimates."
     yield from (f"{doubt}." for doubt in rows.doubts)
     if not rows.doubts and (chosen := (~rows.random).sum()):
-        yield f"{chosen:,} labels were not chosen at random, so they cannot test a promise."
+        labels = counted(chosen, "label was", "labels were")
+        yield f"{labels} not chosen at random, and so cannot test a promise."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dirwrap._checks import InputError
+from dirwrap._names import counted
 from dirwrap.assessment.pool import Pool
 from dirwrap.rows.batch import Batch, Output, take
 from dirwrap.rows.copies import first_equal, is_first
@@ -35,7 +36,8 @@ def answered(pool: Pool) -> Pool:
 def unanswered_notes(output: Output, row_numbers: np.ndarray) -> Iterator[str]:
     """A note on the rows in which the black box gave none of the classes, if there are any."""
     if len(rows := row_numbers[output.predicted < 0]):
+        subject = counted(len(rows), "row has", "rows have")
         yield (
-            f"{len(rows):,} rows have no answer among the classes, and count as wrong; the first "
+            f"{subject} no answer among the classes, which counts as wrong; the first "
             f"is row {rows[0]}. If a class is missing, list them all with --classes."
         )
