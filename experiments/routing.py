@@ -21,7 +21,7 @@ from experiments.task import Rows, Task, read_case
 
 MAX_RISK = 0.05
 _LABEL_COUNTS = (0, 100, 300, 1000)
-_CERTIFIED_DRAWS = 10
+_CERTIFIED_DRAWS = 40  # a certificate's coverage varies widely with the labels
 
 
 def best_coverage(q: np.ndarray, labels: np.ndarray) -> float:
@@ -59,7 +59,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     run.save_table("routing", table["coverage"].agg(["mean", "min", "max"]).reset_index())
     draws = range(1 if run.quick else _CERTIFIED_DRAWS)
     rows = pd.DataFrame(certified(task.draw(seed, _LABEL_COUNTS[-1]), task.test) for seed in draws)
-    run.save_table("routing_certified", rows.agg(["mean", "min", "max"]).reset_index())
+    run.save_table("routing_draws", rows, show=False)
+    run.save_table("routing_certified", rows.agg(["mean", "median", "min", "max"]).reset_index())
 
 
 if __name__ == "__main__":
