@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold
 from sklearn.neighbors import NearestNeighbors
@@ -190,16 +190,10 @@ def _predict_errors(
 
 def _logistic(features: np.ndarray, targets: np.ndarray, seed: int) -> LogisticRegressionCV:
     folds = KFold(5, shuffle=True, random_state=seed)
-    model = LogisticRegressionCV(Cs=_INVERSE_PENALTIES, cv=folds, scoring=_log_likelihood)
+    model = LogisticRegressionCV(Cs=_INVERSE_PENALTIES, cv=folds, scoring="neg_log_loss")
     with warnings.catch_warnings():
         # The weakest penalties overfit long before they converge, and lose the cross-validation.
         warnings.simplefilter("ignore", ConvergenceWarning)
         # Newer releases announce changes to attributes and defaults that do not affect this fit.
         warnings.simplefilter("ignore", FutureWarning)
         return model.fit(features.astype(np.float32), targets)
-
-
-def _log_likelihood(model: LogisticRegression, features: np.ndarray, targets: np.ndarray) -> float:
-    """scikit-learn's `"neg_log_loss"`, whose checks of its input take longer than a small fit."""
-    likelihoods = model.predict_proba(features)[model.classes_ == targets[:, None]]
-    return np.log(likelihoods.clip(np.finfo(np.float32).eps)).mean()
