@@ -110,21 +110,21 @@ class Memory(struct.PyTreeNode):
 
 def remember(rows: Labelled) -> Memory:
     """The memory of these training rows."""
-    # The rows are sorted by all that is kept of them, so that no tie preserves the table's order.
-    names = rows.batch.ids, rows.batch.groups, rows.batch.order, rows.random
-    memory = Memory(*names)
+    # The rows are sorted by a hash, to hide the table's order. These columns break its ties.
+    columns = rows.batch.ids, rows.batch.groups, rows.batch.order, rows.random
+    memory = Memory(*columns)
     if rows.copies.ruler is None or not rows.batch.size:
         bare = _traces(rows, has_labels=False)
         kinds = first_equal(scramble(bare.confidence.view(np.uint32)) + bare.features)
         has_labels = bool((np.bincount(kinds)[kinds] >= _CROWD).all())
         traces = _traces(rows, has_labels)
         memory = memory.replace(traces=traces, has_labels=has_labels)
-        return take(memory, np.lexsort((*names, *traces, next(traces.keys()))))
+        return take(memory, np.lexsort((*columns, *traces, next(traces.keys()))))
     ruler = _narrowed(rows.copies.ruler, rows.batch.features)
     hashes, sketches = _signatures(rows, ruler, rows.batch.size)
     signatures = Signatures(hashes, sketches.clip(-6e4, 6e4).astype(np.float16))
     memory = memory.replace(signatures=signatures)
-    return take(memory, np.lexsort((*names, hashes))).replace(ruler=ruler)
+    return take(memory, np.lexsort((*columns, hashes))).replace(ruler=ruler)
 
 
 def _narrowed(ruler: Ruler, features: np.ndarray) -> Ruler:
